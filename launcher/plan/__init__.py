@@ -1,0 +1,1 @@
+"""From a sweep to a graph of jobs, and what a launch does with each."""

@@ -1,0 +1,77 @@
+"""The plan as plain data. Everything after planning works from these types alone."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+ALL_GPUS = -1
+
+
+class Output(NamedTuple):
+    path: str  # normalised; relative to the plan's root if it lies inside it, else absolute
+    min_files: int | None = None
+    min_bytes: int = 0
+    local: bool = False
+
+
+class Resources(NamedTuple):
+    gpus: int = 0  # or ALL_GPUS
+    cpus: int | None = None
+    mem_mib: int | None = None
+    time_s: int | None = None
+    cpu_ok: bool = False
+
+
+@dataclass(slots=True)
+class Job:
+    id: str
+    stage: str
+    params: dict[str, str]  # axis -> value as typed, in the order of `over`
+    command: str  # bash; a `run` list is held as its quoted words
+    shell: bool = True  # false: `command` is one program and its arguments
+    setup: str = ""
+    env: dict[str, str] = field(default_factory=dict)
+    cwd: str | None = None
+    config: str | None = None  # YAML text
+    inputs: tuple[str, ...] = ()
+    outputs: dict[str, Output] = field(default_factory=dict)
+    success: str = "exit_and_outputs"
+    retries: int = 0
+    resources: Resources = Resources()  # noqa: RUF009  (immutable)
+    max_parallel: int | None = None
+    uses_dir: bool = False  # `job.dir` must exist before the command starts
+
+    after: tuple[str, ...] = ()  # ids of the parents
+    after_any: tuple[str, ...] = ()  # those of them that need only have ended
+    fan_in: tuple[str, ...] = ()  # stages of which it takes however many jobs there are
+
+    fingerprint: str = ""  # of the definition and, through theirs, of all ancestors
+    digest: str = ""  # of the definition alone
+    outline: str = ""  # of the definition, whatever the fan-in parents are; empty without a fan-in
+
+    # What sets this job apart from one with the same params from another launch.
+    settings: dict[str, str] = field(default_factory=dict)  # vars and record fields that it or an ancestor uses
+    recipe: str = ""  # digest of the templates of its stage and of its ancestors' stages
+    row: str | None = None  # `results.key`, filled in
+
+
+class ResultsSpec(NamedTuple):
+    sources: tuple[tuple[str, str], ...]  # (stage, output)
+    metrics: dict[str, str]  # column -> dotted path; empty for every number
+    across: tuple[str, ...]
+    file: str  # relative to the run directory, or absolute
+
+
+@dataclass
+class Plan:
+    name: str
+    root: str  # absolute
+    jobs: dict[str, Job]  # parents come before their children
+    results: ResultsSpec | None = None
+    description: str = ""
+
+    def path(self, path: str) -> str:
+        """The absolute form of an input, an output or a `cwd`."""
+        return os.path.join(self.root, path) if path != "." else self.root

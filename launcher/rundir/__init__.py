@@ -1,0 +1,1 @@
+"""The run directory: the one owner of its paths and records."""

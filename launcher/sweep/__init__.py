@@ -1,0 +1,1 @@
+"""From config files and overrides to a checked sweep. The only user of Hydra."""

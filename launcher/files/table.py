@@ -1,0 +1,207 @@
+"""Read a table of text cells, however a spreadsheet, a program or a person wrote it."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from launcher.errors import Place, Refusal, count
+from launcher.files.text import read_text, shown
+
+# In order of preference: decimal commas can make a semicolon or tab file look comma separated.
+_SEPARATORS = "\t;,|"
+_SAMPLE_ROWS = 200
+_END = "\ud800"  # no decoded text holds a lone surrogate
+
+_DECLARED = re.compile(r'\s*"?sep=([^"\n])"?[,;\t ]*$', re.IGNORECASE | re.MULTILINE)
+_NUMERIC = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
+_WITH_COMMA = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][+-]?\d+)?")
+_WITH_POINT = re.compile(r"[+-]?(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?([eE][+-]?\d+)?")
+
+
+class _Line(NamedTuple):
+    number: int
+    cells: list[str]  # without the empty ones at the end
+    width: int  # with them
+    after_blank: bool
+
+    def fits(self, header: _Line) -> bool:
+        return len(self.cells) <= len(header.cells) <= self.width
+
+    def is_comment(self) -> bool:
+        return self.cells[0].startswith("#")
+
+    def has_number(self) -> bool:
+        return any(map(_NUMERIC.fullmatch, self.cells))
+
+
+def read_table(path: str) -> list[dict[str, str]]:
+    """The rows of `path`, keyed by its header. An unnamed first column has the name ""."""
+    return parse_table(read_text(path), shown(path))
+
+
+def parse_table(text: str, file: str) -> list[dict[str, str]]:
+    """The rows of `text`. `file` is its name in messages."""
+    if declared := _DECLARED.match(text):
+        separator, text = declared[1], "\n" * declared[0].count("\n") + text[declared.end() :]
+    else:
+        separator = _separator(text, file)
+    lines = list(_lines(text, separator, file))
+    if not lines:
+        raise Refusal("the table is empty. Write a line of column names, then the rows.", Place(file))
+    header, body = _split(lines)
+    _check(header, body, file)
+    if separator != ",":
+        _convert_decimals(header, body, file)
+    columns = [(i, name) for i, name in enumerate(header.cells) if name or i == 0]
+    if not header.cells[0] and not any(line.cells[0] for line in body):
+        del columns[0]
+    return [{name: cells[i] if i < len(cells) else "" for i, name in columns} for _, cells, _, _ in body]
+
+
+def _lines(text: str, separator: str, file: str) -> Iterator[_Line]:
+    # The csv module closes an open quote at the end of the text; it then swallows the marker.
+    source = itertools.chain(io.StringIO(text), ["\n", _END])
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+    number, after_blank = 1, False
+    try:
+        for row in reader:
+            if row == [_END]:
+                return
+            if row and row[-1].endswith(_END):
+                raise Refusal(
+                    'a quote is never closed. Close it, and write "" for one inside.', Place(file, number)
+                )
+            cells = [cell.strip() for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield _Line(number, cells, len(row), after_blank)
+            number, after_blank = reader.line_num + 1, not cells
+    except csv.Error as error:
+        raise Refusal(f"cannot read this row ({error}). Check its quotes.", Place(file, number)) from None
+
+
+def _separator(text: str, file: str) -> str:
+    """The separator under which most rows fit a header of several columns."""
+    best, most = "", 0
+    for separator in filter(text.__contains__, _SEPARATORS):
+        lines: list[_Line] = []
+        with contextlib.suppress(Refusal):  # reported later, if this is the separator
+            lines.extend(itertools.islice(_lines(text, separator, file), _SAMPLE_ROWS))
+        if not lines:
+            continue
+        header, body = _split(lines)
+        fitting = 1 + sum(line.fits(header) for line in body)
+        titled = any(line.number < header.number and not line.is_comment() for line in lines)
+        # One column whose cells hold the separator looks like a title above a poor table.
+        if titled and (2 * fitting <= len(body) + 1 or not body or _only_numbers(header)):
+            continue
+        if len(header.cells) > 1 and fitting > most:
+            best, most = separator, fitting
+    if best:
+        return best
+    padded = re.search(r"\A[^\n,;]*([,;])[,; ]*$", text, re.MULTILINE)
+    return padded[1] if padded else "\t"
+
+
+def _split(lines: list[_Line]) -> tuple[_Line, list[_Line]]:
+    """The header and the rows, less titles, comments and repeats of the header."""
+    start = _header_index(lines[:_SAMPLE_ROWS])
+    header = lines[start]
+    body = [
+        line
+        for line in lines[start + 1 :]
+        if not (line.is_comment() and (not line.fits(header) or len(line.cells) == 1 < len(header.cells)))
+        and (line.cells != header.cells or len(header.cells) == 1)
+    ]
+    return header._replace(cells=[header.cells[0].removeprefix("# "), *header.cells[1:]]), body
+
+
+def _header_index(lines: list[_Line]) -> int:
+    plain = [i for i, line in enumerate(lines) if not line.is_comment()] or [0]
+    widest = max(len(lines[i].cells) for i in plain)
+    # A title fills one cell, as does the header of an index and one column.
+    wide = (i for i in plain if sum(map(bool, lines[i].cells)) > 1 or len(lines[i].cells) == widest)
+    first = next(wide)
+    line = lines[first]
+    above = lines[first - 1] if first else None
+    # numpy writes its header as a comment.
+    if above and above.is_comment() and len(above.cells) == len(line.cells) and line.has_number():
+        return first - 1
+    # A title of several cells is narrower than the header, which a blank line or the numbers below set apart.
+    later = next((i for i in plain if i > first and len(lines[i].cells) > len(line.cells)), None)
+    if later is not None and not lines[later].has_number():
+        below = lines[later + 1 :]
+        apart = lines[later].after_blank or (later - first < 4 and any(row.has_number() for row in below))
+        if below and apart and all(row.fits(lines[later]) and len(row.cells) > 1 for row in below):
+            return later if any(len(row.cells) > len(line.cells) for row in below) else first
+    return first
+
+
+def _only_numbers(line: _Line) -> bool:
+    return all(map(_NUMERIC.fullmatch, line.cells))
+
+
+def _check(header: _Line, body: list[_Line], file: str) -> None:
+    names, place = header.cells, Place(file, header.number)
+    if _only_numbers(header):
+        raise Refusal("the first row holds only numbers. Add a line of column names above it.", place)
+    if not body:
+        raise Refusal("the table has column names but no rows. Add a row.", place)
+    seen = set()
+    for i, name in enumerate(names):
+        if name and name in seen:
+            raise Refusal("two columns have this name. Rename one.", place._replace(key=name))
+        seen.add(name)
+        if i and not name and any(any(line.cells[i : i + 1]) for line in body):
+            raise Refusal(f"column {i + 1} has values but no name. Name it.", place)
+    for line in body:
+        if not line.fits(header):
+            short = line.width < len(names)
+            fix = "Add the missing cells, even if empty" if short else "Quote a cell that holds the separator"
+            raise Refusal(
+                f"this row has {count(line.width if short else len(line.cells), 'cell')}, but the header "
+                f"on line {header.number} has {len(names)}. {fix}.",
+                Place(file, line.number, names[line.width] if short else ""),
+            )
+
+
+def _convert_decimals(header: _Line, body: list[_Line], file: str) -> None:
+    """Rewrite `0,5` and `1.234,5` with a decimal point, in place, if the file's cells agree on their marks."""
+    either: list[tuple[_Line, int]] = []
+    commas: list[tuple[_Line, int]] = []
+    points: list[tuple[_Line, int]] = []
+    lists = set()  # columns in which a comma is no part of a number, as in 0,1,2
+    for line in body:
+        for i, cell in enumerate(line.cells):
+            if "," in cell or "." in cell:
+                comma, point = _WITH_COMMA.fullmatch(cell), _WITH_POINT.fullmatch(cell)
+                if comma or point:
+                    (either if comma and point else commas if comma else points).append((line, i))
+                elif "," in cell and _NUMERIC.fullmatch(cell):
+                    lists.add(i)
+    either, commas = ([(line, i) for line, i in cells if i not in lists] for cells in (either, commas))
+    # 1.2.3 is no number, but a version such as 1.100.200 is, so only a comma is evidence.
+    decimal_comma = any("," in line.cells[i] for line, i in commas)
+    grouped = any("." in line.cells[i] for line, i in commas)
+    for line, i in either:
+        cell = line.cells[i]
+        settled = decimal_comma != bool(points) if "," in cell else not decimal_comma or points or grouped
+        if not settled:
+            whole, fraction = re.sub("[.,]", "", cell), cell.replace(",", ".")
+            raise Refusal(
+                f"{cell} could mean {whole} or {fraction}. Write {whole}, or else {cell}0.",
+                Place(file, line.number, header.cells[i]),
+            )
+    if decimal_comma and not points:
+        for line, i in commas + either:
+            line.cells[i] = line.cells[i].replace(".", "").replace(",", ".")
+    elif not decimal_comma:
+        for line, i in points + either:
+            line.cells[i] = line.cells[i].replace(",", "")

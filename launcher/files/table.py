@@ -20,6 +20,7 @@ _END = "\ud800"  # no decoded text holds a lone surrogate
 
 _DECLARED = re.compile(r'\s*"?sep=([^"\n])"?[,;\t ]*$', re.IGNORECASE | re.MULTILINE)
 _NUMERIC = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
+_SPACED = re.compile(r"[+-]?[1-9]\d{0,2}([\u00a0\u202f]\d{3})+([.,]\d+)?")  # by a spreadsheet, not by hand
 _WITH_COMMA = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][+-]?\d+)?")
 _WITH_POINT = re.compile(r"[+-]?(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?([eE][+-]?\d+)?")
 
@@ -173,13 +174,15 @@ def _check(header: _Line, body: list[_Line], file: str) -> None:
 
 
 def _convert_decimals(header: _Line, body: list[_Line], file: str) -> None:
-    """Rewrite `0,5` and `1.234,5` with a decimal point, in place, if the file's cells agree on their marks."""
+    """Rewrite `0,5` and `1.234,5` with a decimal point, in place, if the cells agree on their marks."""
     either: list[tuple[_Line, int]] = []
     commas: list[tuple[_Line, int]] = []
     points: list[tuple[_Line, int]] = []
     lists = set()  # columns in which a comma is no part of a number, as in 0,1,2
     for line in body:
         for i, cell in enumerate(line.cells):
+            if _SPACED.fullmatch(cell):
+                cell = line.cells[i] = "".join(cell.split())
             if "," in cell or "." in cell:
                 comma, point = _WITH_COMMA.fullmatch(cell), _WITH_POINT.fullmatch(cell)
                 if comma or point:

@@ -1,0 +1,190 @@
+"""Decide which jobs share a row, and give each row a key of its own. Pure."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeVar
+
+from launcher.plan.job import Job
+
+T = TypeVar("T")
+
+_MAX_TRIES = 300  # sets of labels; there are exponentially many
+
+
+class Label(NamedTuple):
+    """A column that says which jobs a row is about."""
+
+    kind: Literal["stage", "axis", "setting", "version", "job"]
+    name: str
+
+
+STAGE, VERSION, JOB = Label("stage", "stage"), Label("version", "version"), Label("job", "job")
+
+
+@dataclass
+class Group:
+    done: list[Job]
+    waiting: list[Job] = field(default_factory=list)  # not done, for whatever reason
+    labels: dict[Label, str] = field(default_factory=dict)
+    key: str = ""
+
+
+def point(job: Job, across: Sequence[str]) -> tuple[str | None, ...]:
+    return tuple(job.params.get(axis) for axis in across)
+
+
+def group(jobs: list[Job], done: Container[str], across: Sequence[str]) -> tuple[list[Group], list[Label]]:
+    """The rows, and the labels that are columns."""
+    families = _by(jobs, lambda job: (job.stage, frozenset(_axes(job, across).items())))
+    parts = [[[job for job in family if job.id in done]] for family in families]
+    extra: list[Label] = []
+    for label in [*_explaining_settings([part for (part,) in parts], across), VERSION, JOB]:
+        divided = [[piece for part in family for piece in _divide(part, label, across)] for family in parts]
+        if sum(map(len, divided)) > sum(map(len, parts)):
+            extra.append(label)
+        parts = divided
+
+    recipes = {job.recipe for job in jobs}
+    digits = next((n for n in range(6, 64) if len({recipe[:n] for recipe in recipes}) == len(recipes)), None)
+    groups = []
+    for family, family_parts in zip(families, parts, strict=True):
+        own = [Group(part) for part in family_parts if part]
+        _add_waiting(own, [job for job in family if job.id not in done], extra)
+        for row in own:
+            row.labels = _labels(row, extra, across, digits)
+        groups += own
+
+    axes = dict.fromkeys(label for row in groups for label in row.labels if label.kind == "axis")
+    columns = [STAGE] * (len({job.stage for job in jobs}) > 1) + [*axes, *extra]
+    _name(groups, columns, across)
+    return groups, columns
+
+
+def _axes(job: Job, across: Sequence[str]) -> dict[str, str]:
+    return {axis: value for axis, value in job.params.items() if axis not in across}
+
+
+def _by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    found: dict[Hashable, list[T]] = {}
+    for item in items:
+        found.setdefault(key(item), []).append(item)
+    return list(found.values())
+
+
+def _value(job: Job, label: Label) -> str | None:
+    if label.kind == "setting":
+        return job.settings.get(label.name)
+    return job.id if label == JOB else job.recipe or None
+
+
+def _known(jobs: list[Job], label: Label) -> set[str]:
+    return {value for job in jobs if (value := _value(job, label)) is not None}
+
+
+def _divide(jobs: list[Job], label: Label, across: Sequence[str]) -> list[list[Job]]:
+    """`jobs` by `label`, if that sets them apart. To lack a setting is not to differ in it."""
+    if len(jobs) < 2:
+        return [jobs]
+    apart = (
+        len({point(job, across) for job in jobs}) < len(jobs)
+        if label == JOB
+        else len(_known(jobs, label)) > 1
+    )
+    return _by(jobs, lambda job: _value(job, label)) if apart else [jobs]
+
+
+def _smallest(labels: list[Label], enough: Callable[[Sequence[Label]], bool]) -> Sequence[Label]:
+    """The fewest and earliest `labels` that are `enough`, or else all of them."""
+    sets = (chosen for size in range(len(labels)) for chosen in itertools.combinations(labels, size))
+    return next(filter(enough, itertools.islice(sets, _MAX_TRIES)), labels)
+
+
+def _explaining_settings(families: list[list[Job]], across: Sequence[str]) -> Sequence[Label]:
+    """The fewest settings that leave no other one to differ within a row."""
+    ignored = tuple(f"{axis}." for axis in across)
+    order: dict[str, None] = {}
+    # Most families differ in the same ways, so each way is kept once.
+    cases: dict[frozenset[tuple[tuple[str, str], ...]], list[dict[str, str]]] = {}
+    for family in families:
+        pairs = dict.fromkeys(itertools.chain.from_iterable(job.settings.items() for job in family))
+        uses = Counter(name for name, _ in pairs if name not in across and not name.startswith(ignored))
+        if names := [name for name, values in uses.items() if values > 1]:
+            order.update(dict.fromkeys(uses))
+            variants = frozenset(
+                tuple((name, job.settings[name]) for name in names if name in job.settings) for job in family
+            )
+            cases[variants] = [dict(variant) for variant in variants]
+    differing = {name for variants in cases.values() for variant in variants for name in variant}
+
+    def enough(chosen: Sequence[Label]) -> bool:
+        for variants in cases.values():
+            rows: dict[tuple[str | None, ...], dict[str, str]] = {}
+            for variant in variants:
+                row = rows.setdefault(tuple(variant.get(label.name) for label in chosen), {})
+                if any(row.setdefault(name, value) != value for name, value in variant.items()):
+                    return False
+        return True
+
+    return _smallest([Label("setting", name) for name in order if name in differing], enough)
+
+
+def _add_waiting(groups: list[Group], waiting: list[Job], extra: list[Label]) -> None:
+    """Put each job in the row that it will join, as far as the columns that done jobs made can tell."""
+    labels = [label for label in extra if label != JOB]
+    rows: dict[tuple[str | None, ...], Group] = {}
+    for row in groups:
+        rows.setdefault(tuple(min(_known(row.done, label), default=None) for label in labels), row)
+    gapped = [values for values in rows if None in values]
+    for job in waiting:
+        own = tuple(_value(job, label) for label in labels)
+        if own not in rows:
+            others = rows if None in own else gapped  # only a gap can make unequal values fit
+            row = next((rows[values] for values in others if _fit(own, values)), Group([]))
+            if not (row.done or row.waiting):
+                groups.append(row)
+            rows[own] = row
+        rows[own].waiting.append(job)
+
+
+def _fit(these: Sequence[str | None], those: Sequence[str | None]) -> bool:
+    return all(a == b or a is None or b is None for a, b in zip(these, those, strict=True))
+
+
+def _labels(row: Group, extra: list[Label], across: Sequence[str], digits: int | None) -> dict[Label, str]:
+    jobs = row.done or row.waiting
+    labels = {STAGE: jobs[0].stage} | {
+        Label("axis", axis): value for axis, value in _axes(jobs[0], across).items()
+    }
+    for label in extra:
+        if len(values := _known(jobs, label)) == 1:
+            labels[label] = values.pop()[: digits if label == VERSION else None]
+    return labels
+
+
+def _name(groups: list[Group], columns: list[Label], across: Sequence[str]) -> None:
+    for row in groups:
+        jobs = row.done + row.waiting
+        default = "_".join(_axes(jobs[0], across).values()) or jobs[0].stage
+        row.key = next((job.row for job in jobs if job.row is not None), default)
+
+    def key(row: Group, chosen: Sequence[Label]) -> str:
+        return row.key + "".join(
+            f"_{label.name}={row.labels[label]}" for label in chosen if label in row.labels
+        )
+
+    clashes = [rows for rows in _by(groups, lambda row: row.key) if len(rows) > 1]
+    differing = [c for c in columns if any(len({row.labels.get(c) for row in rows}) > 1 for rows in clashes)]
+    chosen = _smallest(
+        differing,
+        lambda chosen: all(len({key(row, chosen) for row in rows}) == len(rows) for rows in clashes),
+    )
+    taken: set[str] = set()
+    for row in groups:
+        # A value may itself look like "_lr=1", so even these keys can meet.
+        name = key(row, chosen)
+        row.key = next(k for n in itertools.count(1) if (k := name if n == 1 else f"{name}_{n}") not in taken)
+        taken.add(row.key)

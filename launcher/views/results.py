@@ -1,0 +1,144 @@
+"""The results table as text: for people, for spreadsheets and for papers."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import re
+from typing import TextIO
+
+from launcher.errors import Refusal, suggest
+from launcher.results.problems import printable
+from launcher.results.readers import Number, as_number
+from launcher.results.table import Cell, Summary, Table
+
+FORMATS = ("json", "csv", "md", "latex")
+
+# An underscore inside a word is plain text in Markdown.
+_MARKDOWN_MARKS = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
+_LATEX = str.maketrans(
+    {mark: f"\\{mark}" for mark in "&%$#_{}"}
+    # After the \\ that ends a row, [ and * would be read as its arguments.
+    | {mark: f"{{{mark}}}" for mark in "[]*"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+)
+
+
+def render(table: Table, format: str) -> str:
+    """`table` in one of `FORMATS`, ending in a newline."""
+    if format not in FORMATS:
+        raise Refusal(f'no format is named "{format}". {suggest(format, FORMATS)}')
+    return {"json": Table.json, "csv": _csv, "md": _markdown, "latex": _latex}[format](table)
+
+
+def print_table(table: Table, file: TextIO) -> None:
+    """Write aligned columns, as wide as they need to be."""
+    encoding = getattr(file, "encoding", None) or "utf-8"
+    sign = "±" if "±".encode(encoding, "ignore") else "+/-"
+    lines = [
+        [cell.replace("±", sign).encode(encoding, "backslashreplace").decode(encoding) for cell in line]
+        for line in _cells(table)
+    ]
+    header, *rows = _aligned(lines, table)
+    rule = ["-" * width for width in map(_width, header)]
+    file.write("".join("  ".join(line) + "\n" for line in [header, rule, *rows]))
+
+
+def _csv(table: Table) -> str:
+    def inert(cell: Cell) -> Cell:
+        if not isinstance(cell, str):
+            return cell
+        text = "\n".join(map(printable, cell.split("\n")))
+        formula = text.lstrip().startswith(("=", "+", "-", "@")) and as_number(text) is None
+        return f"'{text}" if formula else text
+
+    header, rows = table.grid()
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(map(inert, header))
+    writer.writerows(map(inert, row) for row in rows)
+    return out.getvalue()
+
+
+def _markdown(table: Table) -> str:
+    lines = [[_MARKDOWN_MARKS.sub(r"\\\g<0>", cell) for cell in line] for line in _cells(table)]
+    header, *rows = _aligned(lines, table)
+    rule = [
+        "-" * max(1, _width(cell) - 1) + ("-" if i <= len(table.labels) else ":")
+        for i, cell in enumerate(header)
+    ]
+    return "".join(f"| {' | '.join(line)} |\n" for line in [header, rule, *rows])
+
+
+def _latex(table: Table) -> str:
+    lines = _aligned([[cell.translate(_LATEX) for cell in line] for line in _cells(table)], table)
+    header, *rows = (" & ".join(line) + r" \\" for line in lines)
+    columns = ("l" * (1 + len(table.labels))).ljust(len(lines[0]), "r")
+    body = [
+        rf"\begin{{tabular}}{{{columns}}}",
+        r"\hline",
+        header,
+        r"\hline",
+        *rows,
+        r"\hline",
+        r"\end{tabular}",
+    ]
+    return "\n".join(body) + "\n"
+
+
+def _cells(table: Table) -> list[list[str]]:
+    """The header and the rows, with a metric's mean and deviation in one cell."""
+    counted = [f"n_{table.unit}"] if table.unit else []
+    lines = [[table.key_column, *table.labels, *table.metrics, *counted, table.missing_column]]
+    for row in table.rows:
+        labels = [row.labels.get(name, "") for name in table.labels]
+        metrics = [_summary(row.metrics.get(name), bool(table.unit)) for name in table.metrics]
+        lines.append([row.key, *labels, *metrics, *[str(row.read)] * len(counted), str(row.missing)])
+    return [[printable(cell) for cell in line] for line in lines]
+
+
+def _summary(summary: Summary | None, averaged: bool) -> str:
+    if summary is None or summary.mean is None:
+        return "-"
+    mean, std = summary.mean, summary.std
+    if not averaged:
+        return (
+            str(mean)
+            if isinstance(mean, int)
+            else f"{mean:.0f}"
+            if 1e5 <= abs(mean) < 1e15
+            else f"{mean:.6g}"
+        )
+    # Four digits of the mean, and more if the deviation needs them to show two.
+    size = abs(mean) or std or 1
+    last = min(_exponent(size) - 3, _exponent(std) - 1) if std else _exponent(size) - 3
+    last = max(last, _exponent(max(size, std or 0)) - 9)
+    form = (
+        f".{max(0, -last)}f" if 1e-4 <= max(size, std or 0) < 1e15 else f".{max(3, _exponent(size) - last)}e"
+    )
+    return f"{mean:{form}}" if std is None else f"{mean:{form}} ± {std:{form}}"
+
+
+def _exponent(value: Number) -> int:
+    return math.floor(math.log10(value))
+
+
+def _aligned(lines: list[list[str]], table: Table) -> list[list[str]]:
+    """Text to the left of its column, numbers to the right."""
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+
+    def pad(i: int, cell: str) -> str:
+        space = " " * (widths[i] - _width(cell))
+        return cell + space if i <= len(table.labels) else space + cell
+
+    return [[pad(i, cell) for i, cell in enumerate(line)] for line in lines]
+
+
+def _width(text: str) -> int:
+    if text.replace("±", "").isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

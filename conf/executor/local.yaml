@@ -1,0 +1,7 @@
+# Run jobs on this machine.
+kind: local
+gpus: null      # indices or UUIDs; by default CUDA_VISIBLE_DEVICES, else every GPU that the driver shows
+busy_mib: 2048  # a GPU on which others use more memory than this is left alone
+cpus: null      # by default the cores that the launcher may use
+mem: null       # by default the machine's memory
+max_jobs: null

@@ -1,0 +1,76 @@
+"""A template after compiling: a function of the job, with a note of what went into it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from launcher.errors import Place, Refusal
+from launcher.sweep.values import Value
+
+MAX_PIECES = 3_000_000
+
+T = TypeVar("T")
+
+
+class Compiled:
+    """`read(point)` gives the value at one point of a stage. A constant ignores the point."""
+
+    __slots__ = ("constant", "pieces", "read", "recipe", "settings")
+
+    def __init__(
+        self,
+        read: Callable[[Any], Value],
+        source: str,
+        parts: Iterable[Compiled] = (),
+        *,
+        varies: bool = False,
+    ) -> None:
+        parts = list(parts)
+        self.constant: bool = not varies and all(part.constant for part in parts)
+        self.read = once(read) if self.constant else read
+        # The values from outside the template that it uses, and a digest of all the rest.
+        self.settings: dict[str, Compiled] = {name: s for part in parts for name, s in part.settings.items()}
+        self.recipe: str = digest(source + "".join(part.recipe for part in parts))
+        self.pieces: int = 1 + len(source) // 8 + sum(part.pieces for part in parts)
+        if self.pieces > MAX_PIECES:
+            raise Refusal(f"the templates expand to more than {MAX_PIECES:,} pieces. Repeat names less often.")
+
+    def as_setting(self, name: str) -> Compiled:
+        setting = Compiled(self.read, name, [self])
+        setting.settings[name] = self
+        setting.recipe = digest(name)
+        return setting
+
+    def reader(self, convert: Callable[[Value], T], place: Place) -> Callable[[Any], T]:
+        """`read` followed by `convert`, with `place` named in any refusal."""
+        read = self.read
+
+        def converted(point: Any) -> T:
+            try:
+                return convert(read(point))
+            except Refusal as refusal:
+                raise refusal.at(place) from None
+
+        return once(converted) if self.constant else converted
+
+
+def constant(value: Value) -> Compiled:
+    return Compiled(lambda _: value, repr(value))
+
+
+def once(read: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Work `read` out at first use, so that a value nobody needs cannot fail."""
+    cache: list[T] = []
+
+    def cached(point: Any) -> T:
+        if not cache:
+            cache.append(read(point))
+        return cache[0]
+
+    return cached
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=10).hexdigest()

@@ -1,0 +1,208 @@
+"""From the command line's words to a study."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import warnings
+from collections.abc import Iterator
+
+from hydra import version
+from hydra._internal.defaults_list import create_defaults_list
+from hydra.core.object_type import ObjectType
+from hydra.core.override_parser.types import Override as HydraOverride
+from hydra.core.override_parser.types import OverrideType, ValueType
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf.errors import OmegaConfBaseException
+
+from launcher.errors import Place, Refusal, listing, notice, suggest
+from launcher.files.yamltree import Mapping, Node, Scalar, merge, scalars
+from launcher.sweep import overriding
+from launcher.sweep.overrides import Override, parse_override
+from launcher.sweep.request import Request
+from launcher.sweep.sources import SUFFIXES, Repository, Source
+from launcher.sweep.study import Study
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_PRIMARY = "config"
+_OWN_PRIMARY = "launcher-config"  # the packaged one, by a name that no user's file hides
+_OWN_KEYS = ("run_dir", "executor", "sweep")
+_TYPES = {"": OverrideType.CHANGE, "+": OverrideType.ADD, "~": OverrideType.DEL}
+
+
+def packaged(folder: str) -> str:
+    """A top-level folder of the project: inside the package once installed, beside it in a checkout."""
+    inside = os.path.join(_PACKAGE, folder)
+    return inside if os.path.isdir(inside) else os.path.join(os.path.dirname(_PACKAGE), folder)
+
+
+def compose(request: Request) -> Study:
+    overrides = [parse_override(word) for word in request.overrides]
+    with _hydra_1_3():
+        composer = _Composer(request, overrides)
+        config, rest = composer.compose()
+    edits = overriding.Edits(config, composer.groups())
+    for override in rest:
+        edits.apply(override)
+    study = Study(composer.name, edits.config, request.directory)
+    study.added, study.overridden = edits.added, edits.overridden
+    return study
+
+
+@contextlib.contextmanager
+def _hydra_1_3() -> Iterator[None]:
+    """Hydra keeps its version base in a global, which a calling program may have set."""
+    base = version.VersionBase.instance()
+    before = base.version_base
+    base.setbase(version._get_version("1.3"))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        base.version_base = before
+
+
+class _Composer:
+    def __init__(self, request: Request, overrides: list[Override]) -> None:
+        directories = [os.path.join(request.directory, os.path.expanduser(d)) for d in request.config_dirs]
+        for directory in directories:
+            if not os.path.isdir(directory):
+                raise Refusal(f"{directory} is not a directory. Check the path.", Place("--config-dir"))
+        own = Source(packaged("conf"), {_OWN_PRIMARY: os.path.join(packaged("conf"), "config.yaml")})
+        sources = [*map(Source, [*directories, os.path.join(request.directory, "conf")]), own]
+        chosen = [override for override in overrides if override.key == "sweep"]
+        self.overrides = [override for override in overrides if override.key != "sweep"]
+        self.sweep = chosen[-1] if chosen else None
+        if request.file:
+            if chosen:
+                raise Refusal(f"the sweep is already given as {request.file}. Keep one.", chosen[0].place)
+            file = os.path.join(request.directory, request.file)
+            # Its defaults list names its neighbours as if they were all in conf/sweep/.
+            folder = os.path.dirname(file)
+            names = [name for name in os.listdir(folder) if name.endswith(SUFFIXES)]
+            extra = {f"sweep/{key}": os.path.join(folder, n) for n in names for key in (n, os.path.splitext(n)[0])}
+            sources.insert(0, Source(os.devnull, {**extra, "sweep/_file_.yaml": file}))
+            place = Place("command line", 0, request.file)
+            self.sweep = Override("+", "sweep", Scalar("_file_.yaml", place), place)
+        elif len(chosen) > 1 or (self.sweep and (self.sweep.several or self.sweep.value is None)):
+            raise Refusal("name one sweep, as in +sweep=p1.", chosen[-1].place)
+        self.file = request.file
+        self.repository = Repository(sources)
+        self.name = ""
+
+    def groups(self) -> list[str]:
+        return sorted({*self.repository.get_group_options("", ObjectType.GROUP), "sweep"})
+
+    def compose(self) -> tuple[Mapping, list[Override]]:
+        """The composed config, and the overrides that did not choose a config."""
+        primary = self._primary()
+        choices = [o for o in self.overrides if self._chooses_config(o)]
+        # A var or an axis may have the name of one of the user's config groups.
+        doubtful = [o for o in choices if not o.prefix and o.key != "executor" and "@" not in o.key]
+        if doubtful:
+            config, known = self._merged(primary, [o for o in choices if o not in doubtful], skip_missing=True)
+            bare = overriding.bare_names(config)
+            choices = [o for o in choices if o not in doubtful or (o.key not in bare and o.key in known)]
+        config, known = self._merged(primary, choices)
+        if not isinstance(config.get("sweep"), Mapping):
+            typo = next((o for o in self.overrides if o.prefix == "+"), None)
+            if typo and suggest(typo.key, ["sweep"]).startswith("Did"):
+                raise Refusal(f'no config group is named "{typo.key}". Did you mean "sweep"?', typo.place)
+            options = listing(self.repository.get_group_options("sweep"), 20)
+            raise Refusal(f"no sweep is named. Give +sweep=NAME or a FILE.yaml. The sweeps are: {options}.")
+        names = [leaf.text for leaf in scalars(self.sweep.value)] if self.sweep and self.sweep.value else []
+        names = [os.path.basename(self.file)] if self.file else names or [known.get("sweep") or "sweep"]
+        self.name = "+".join(re.sub(r"\.ya?ml$", "", name) for name in names)
+        return config, [override for override in self.overrides if override not in choices]
+
+    def _chooses_config(self, override: Override) -> bool:
+        group = override.key.partition("@")[0]
+        is_group = "." not in group and self.repository.group_exists(group)
+        return is_group and not isinstance(override.value, Mapping) and override.prefix != "++"
+
+    def _primary(self) -> str:
+        """The user's conf/config.yaml, unless it only makes sense to their own program."""
+        try:
+            self._defaults(_PRIMARY, [], skip_missing=False)
+        except Refusal as refusal:
+            if not isinstance(refusal.__cause__, HydraException):
+                raise
+            tree = self.repository.tree(_PRIMARY)
+            if any(key in tree for key in _OWN_KEYS):
+                return _PRIMARY
+            with contextlib.suppress(Refusal):
+                self._defaults(_PRIMARY, [o for o in self.overrides if self._chooses_config(o) and not o.prefix])
+                return _PRIMARY
+            notice(f"{tree.place.file} is left out, as it cannot be composed here: {refusal.message}")
+            return _OWN_PRIMARY
+        return _PRIMARY
+
+    def _merged(
+        self, primary: str, choices: list[Override], *, skip_missing: bool = False
+    ) -> tuple[Mapping, dict[str, str | None]]:
+        listed = self._defaults(primary, [], skip_missing=True)[1]
+        wanted = {override.key: override for override in [*choices, *([self.sweep] if self.sweep else [])]}
+        if "executor" not in listed and "executor" not in wanted:
+            place = Place("command line")
+            wanted["executor"] = Override("", "executor", Scalar("local", place), place)
+        # Whether these two need a + depends on the user's config.yaml, so both spellings work.
+        for key in {"executor", "sweep"} & set(wanted):
+            if wanted[key].prefix != "~":
+                wanted[key] = wanted[key]._replace(prefix="" if key in listed else "+")
+        ordered = sorted(wanted.values(), key=lambda override: override.key != "executor")
+        files, known = self._defaults(primary, ordered, skip_missing=skip_missing)
+        if "executor" not in listed and "executor" in self.repository.tree(primary):
+            files.sort(key=lambda file: file[1] != "executor")  # the user's settings go over the group's
+        config: Node = self.repository.tree(primary)
+        config = Mapping(config.place)
+        for path, package in files:
+            tree = self.repository.tree(path)
+            for key in reversed(package.split(".")) if package else ():
+                tree, inner = Mapping(tree.place), tree
+                tree[key] = inner
+            config = merge(config, tree)
+        assert isinstance(config, Mapping)
+        config.pop("hydra", None)
+        config.setdefault("run_dir", Scalar("null", config.place))
+        return config, known
+
+    def _defaults(
+        self, primary: str, choices: list[Override], *, skip_missing: bool = False
+    ) -> tuple[list[tuple[str, str]], dict[str, str | None]]:
+        """Hydra's verdict: each config with its package, in order, and the choice made in each group."""
+        try:
+            found = create_defaults_list(
+                self.repository, primary, list(map(self._for_hydra, choices)), False, skip_missing
+            )
+        except RecursionError:
+            raise Refusal(
+                "the defaults lists include one another. Break the cycle.", self.repository.last_read
+            ) from None
+        except (HydraException, OmegaConfBaseException, ValueError, AssertionError) as error:
+            raise self._explain(error) from error
+        files = [(entry.config_path or "", entry.package or "") for entry in found.defaults]
+        return files, found.overrides.known_choices
+
+    def _for_hydra(self, override: Override) -> HydraOverride:
+        group, _, package = override.key.partition("@")
+        if override.several:
+            raise Refusal(f"choose one config of the group {group}.", override.place)
+        names = [leaf.text for leaf in scalars(override.value)] if override.value is not None else []
+        for name in names if override.prefix != "~" else ():
+            if not self.repository.config_exists(f"{group}/{name}"):
+                advice = suggest(name, self.repository.get_group_options(group))
+                raise Refusal(f"there is no conf/{group}/{name}.yaml. {advice}", override.place)
+        value = names[0] if isinstance(override.value, Scalar) else names or None
+        return HydraOverride(_TYPES[override.prefix], group, ValueType.ELEMENT, value, package or None)
+
+    def _explain(self, error: Exception) -> Refusal:
+        message = str(error).split("Config search path")[0].strip()
+        inside = re.match(r"In '?([^':]+)'?: ", message)
+        place = (inside and self.repository.defaults_place(inside[1])) or self.repository.last_read
+        if isinstance(error, MissingConfigException) and error.missing_cfg_file:
+            group, _, name = error.missing_cfg_file.rpartition("/")
+            advice = suggest(name, self.repository.get_group_options(group))
+            return Refusal(f'there is no config "{error.missing_cfg_file}". {advice}', place)
+        return Refusal(" ".join(message[inside.end() if inside else 0 :].split()), place)

@@ -1,0 +1,12 @@
+"""What a user asked for: enough to compose the same config again."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Request(NamedTuple):
+    directory: str  # where the launcher was started; the paths below may be relative to it
+    file: str | None = None  # a sweep file, instead of +sweep=NAME
+    overrides: tuple[str, ...] = ()
+    config_dirs: tuple[str, ...] = ()

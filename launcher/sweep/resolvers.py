@@ -1,0 +1,169 @@
+"""The resolvers of `${NAME:ARGUMENTS}`, as functions of values."""
+
+from __future__ import annotations
+
+import glob
+import math
+import os
+import re
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from decimal import Decimal
+from typing import NamedTuple, Protocol
+
+from launcher.errors import Place, Refusal
+from launcher.files.text import read_text, shown
+from launcher.files.yamltree import Items, Node, Scalar, parse_yaml
+from launcher.sweep import convert
+from launcher.sweep.values import Plain, Raw, Record, Value, is_none, label, number, text, to_data, words
+
+MAX_AXIS_VALUES = 2_000_000
+
+
+class Surroundings(Protocol):
+    directory: str
+    started: datetime
+
+    @property
+    def root(self) -> str: ...
+
+
+class Resolver(NamedTuple):
+    function: Callable[..., Value]  # takes the surroundings, then the arguments
+    usage: str
+    least: int = 1
+    most: int = 1
+    takes_name: bool = False  # a bare first argument is looked up, as in ${flags:m}
+
+
+def number_range(bounds: list[str]) -> list[Value]:
+    """Like Python's range, in exact decimals: 0 to 0.4 by 0.1 is four values."""
+    for bound in bounds:
+        if not math.isfinite(found if (found := number(bound)) is not None else math.nan):
+            raise Refusal(f'"{bound}" is not a number. A range takes a stop, or a start, a stop and a step.')
+    exact = [Decimal(str(number(bound))) for bound in bounds]
+    start, stop, step = (Decimal(0), exact[0], Decimal(1)) if len(exact) == 1 else (*exact, Decimal(1))[:3]
+    if not step:
+        raise Refusal("the step of a range cannot be 0.")
+    length = math.ceil((stop - start) / step)
+    if length > MAX_AXIS_VALUES:
+        raise Refusal(f"the range has more than {MAX_AXIS_VALUES:,} values. Make it shorter.")
+    return [Plain(f"{start + i * step:f}") for i in range(length)]
+
+
+def literal(node: Node) -> Value:
+    """`node` with no template in it evaluated."""
+    if isinstance(node, Scalar):
+        return node.text if node.quoted else Plain(node.text) if node.text else None
+    if isinstance(node, Items):
+        return [literal(item) for item in node]
+    return {key: literal(item) for key, item in node.items()}
+
+
+def _environment(_: Surroundings, name: Value, *default: Value) -> Value:
+    if (found := os.environ.get(text(name))) is not None:
+        return Plain(found)
+    if not default:
+        raise Refusal(f"the variable {name} is not set. Export it, or write ${{oc.env:{name},DEFAULT}}.")
+    return default[0]
+
+
+def _hydra(where: Surroundings, key: Value) -> Value:
+    if key != "runtime.cwd":
+        raise Refusal("of Hydra's own values only ${hydra:runtime.cwd} exists here. See ${job.id}, ${job.dir}.")
+    return where.directory
+
+
+def _glob(where: Surroundings, pattern: Value) -> Value:
+    found = glob.glob(convert.path(pattern), root_dir=where.root, recursive=True)
+    if not found:
+        raise Refusal(f"no file matches {pattern} in {where.root}. Check the pattern.")
+
+    def natural(name: str) -> tuple[list[str | int], str]:
+        return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", name))], name
+
+    found.sort(key=natural)
+    return [*dict.fromkeys(found)]
+
+
+def _lines(where: Surroundings, path: Value) -> Value:
+    lines = read_text(os.path.join(where.root, convert.path(path))).split("\n")
+    return [Plain(line.strip()) for line in lines if line.strip()]
+
+
+def _table(where: Surroundings, path: Value) -> Value:
+    from launcher.files.table import read_table
+
+    file = os.path.join(where.root, convert.path(path))
+    records: list[Value] = []
+    for row in read_table(file):
+        column, key = next(iter(row.items()))
+        if not key:
+            raise Refusal("a row has no key in the first column. Fill it in.", Place(shown(file), 0, column))
+        records.append(Record(key, {name: Plain(cell) for name, cell in row.items()}))
+    return records
+
+
+def _mapping(value: Value) -> dict[str, Value]:
+    found = value.fields if isinstance(value, Record) else value
+    if not isinstance(found, dict):
+        raise Refusal(f'"{label(value)}" is not a mapping. Name a mapping or a record.')
+    return found
+
+
+def _leaves(mapping: dict[str, Value], prefix: str = "") -> Iterator[tuple[str, Value]]:
+    for key, value in mapping.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _flags(_: Surroundings, mapping: Value) -> Value:
+    found: list[Value] = []
+    for key, value in _leaves(_mapping(mapping)):
+        switch = value.lower() if isinstance(value, Plain) else None
+        if not (is_none(value) or switch == "false" or value in ([], {})):
+            found += [key if key.startswith("-") else f"--{key}", *([] if switch == "true" else words(value))]
+    return found
+
+
+def _override_value(value: Value) -> str:
+    if isinstance(value, list):
+        return "[" + ",".join(map(_override_value, value)) + "]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_override_value(item)}" for key, item in value.items()) + "}"
+    if value is None or is_none(value):
+        return "null"
+    keeps_its_type = isinstance(value, Plain) or isinstance(to_data(Plain(value)), str)
+    if keeps_its_type and re.fullmatch(r"[A-Za-z0-9_/+.%*@:-]+", value):
+        return value
+    # Hydra resolves ${ in a value, and reads backslashes as escapes only before that or a quote.
+    escaped = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    return "'" + re.sub(r"(\\*)('|\Z)", lambda m: m[1] * 2 + (m[2] and "\\'"), escaped) + "'"
+
+
+def _overrides(_: Surroundings, mapping: Value) -> Value:
+    return [f"{key}={_override_value(value)}" for key, value in _leaves(_mapping(mapping))]
+
+
+def _decode(_: Surroundings, value: Value) -> Value:
+    return literal(parse_yaml(value, "oc.decode")) if isinstance(value, str) and not is_none(value) else value
+
+
+RESOLVERS = {
+    "oc.env": Resolver(_environment, "NAME,DEFAULT", most=2),
+    "oc.decode": Resolver(_decode, "TEXT"),
+    "oc.create": Resolver(_decode, "VALUE"),
+    "oc.dict.keys": Resolver(lambda _, m: [Plain(key) for key in _mapping(m)], "NAME", takes_name=True),
+    "oc.dict.values": Resolver(lambda _, m: list(_mapping(m).values()), "NAME", takes_name=True),
+    "now": Resolver(lambda where, form: where.started.strftime(convert.single(form)), "FORMAT"),
+    "hydra": Resolver(_hydra, "runtime.cwd"),
+    "range": Resolver(lambda _, *bounds: number_range([label(b) for b in bounds]), "START,STOP,STEP", most=3),
+    "glob": Resolver(_glob, "'PATTERN'"),
+    "lines": Resolver(_lines, "FILE"),
+    "table": Resolver(_table, "FILE"),
+    "flags": Resolver(_flags, "NAME", takes_name=True),
+    "overrides": Resolver(_overrides, "NAME", takes_name=True),
+    "raw": Resolver(lambda _, value: Raw(text(value)), "NAME", takes_name=True),
+}

@@ -1,0 +1,125 @@
+"""The keys of a sweep, and the stages as they are once `common` and `like` are merged in."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from launcher.errors import Refusal, suggest
+from launcher.files.yamltree import Items, Mapping, Node, Scalar, is_null, merge
+
+SWEEP_KEYS = ("description", "vars", "axes", "common", "stages", "root", "results")
+STAGE_KEYS = (
+    *("over", "when", "enabled", "like", "id", "vars", "run", "config", "after", "inputs", "outputs"),
+    *("success", "retries", "resources", "max_parallel", "env", "setup", "cwd"),
+)
+RESOURCE_KEYS = ("gpus", "cpus", "mem", "time", "nodes", "cpu_ok")
+AFTER_KEYS = ("stage", "at", "as", "any", "all", "optional", "default")
+OUTPUT_KEYS = ("path", "min_files", "min_bytes", "local")
+RESULTS_KEYS = ("from", "metrics", "across", "key", "file")
+
+# Names that the language reserves, so that nobody takes them for working or for mistyped.
+_NOT_AVAILABLE: dict[tuple[str, ...], tuple[str, ...]] = {
+    SWEEP_KEYS: ("snapshot", "on_finish"),
+    STAGE_KEYS: ("call", "args", "slurm", "mode", "container", "host"),
+    RESOURCE_KEYS: ("gpu_mem", "gpu_type"),
+}
+_MISPLACED = {
+    **{key: f"It belongs under resources: {{{key}: ...}}." for key in RESOURCE_KEYS},
+    **dict.fromkeys(("cmd", "command", "script", "shell"), 'A stage\'s command is its "run".'),
+    **dict.fromkeys(("needs", "depends", "depends_on", "deps"), 'A stage\'s parents are its "after".'),
+    **{key: f"Set it on the command line ({key}=...), or in conf/config.yaml." for key in ("run_dir", "executor")},
+    "sweep": 'Remove this level, or start the file with "# @package _global_".',
+}
+_NAME = re.compile(r"\w[\w-]*")
+
+
+def fixed_keys(path: tuple[str, ...]) -> tuple[str, ...] | None:
+    """The keys that the mapping at `path` in a sweep takes; None where the user chooses them."""
+    match path:
+        case ():
+            return SWEEP_KEYS
+        case ("results",):
+            return RESULTS_KEYS
+        case ("common", *rest) | ("stages", _, *rest):
+            match rest:
+                case []:
+                    return STAGE_KEYS
+                case ["resources"]:
+                    return RESOURCE_KEYS
+                case ["after"] | ["after", _]:
+                    return AFTER_KEYS
+                case ["outputs", _]:
+                    return OUTPUT_KEYS
+    return None
+
+
+def mapping(node: Node | None, keys: tuple[str, ...] | None = None, *, inside: Node | None = None) -> Mapping:
+    """`node` as a mapping that has only `keys`. Null, or nothing `inside` its owner, is an empty one."""
+    if node is None or is_null(node):
+        owner = node or inside
+        assert owner is not None
+        return Mapping(owner.place)
+    if not isinstance(node, Mapping):
+        example = f"{keys[0]}: ..." if keys else "name: value"
+        raise Refusal(f"this takes a mapping. Write lines such as {example} below it.", node.place)
+    for key, value in node.items():
+        if keys is not None and key not in keys:
+            raise unknown_key(key, keys).at(value.place)
+    return node
+
+
+def section(owner: Mapping, key: str, keys: tuple[str, ...] | None = None) -> Mapping:
+    return mapping(owner.get(key), keys, inside=owner)
+
+
+def unknown_key(key: str, keys: tuple[str, ...]) -> Refusal:
+    if key in _NOT_AVAILABLE.get(keys, ()):
+        return Refusal(f'"{key}" is not available in this version. Remove it.')
+    if ":" in key:
+        return Refusal(f'unknown key "{key}". Put a space after the colon.')
+    return Refusal(f'unknown key "{key}". {_MISPLACED.get(key) or suggest(key, keys)}')
+
+
+def given(owner: Mapping, key: str) -> Node | None:
+    return None if is_null(node := owner.get(key)) else node
+
+
+def entries(node: Node | None) -> list[Node]:
+    """A key that takes one thing or a list of them."""
+    return [] if node is None or is_null(node) else list(node) if isinstance(node, Items) else [node]
+
+
+def check_names(names: Mapping, reserved: Iterable[str] = ()) -> Mapping:
+    for name, node in names.items():
+        if not _NAME.fullmatch(name):
+            fix = "Put a space after the colon." if ":" in name else "Use letters, digits, _ and -."
+            raise Refusal(f'"{name}" cannot be a name. {fix}', node.place)
+        if name in reserved:
+            raise Refusal(f'"{name}" is taken by ${{{name}.NAME}} in templates. Choose another name.', node.place)
+    return names
+
+
+def merged_stages(sweep: Mapping) -> dict[str, Mapping]:
+    """Each stage over the one that it is `like`, or else over `common`."""
+    written = section(sweep, "stages")
+    common = section(sweep, "common", STAGE_KEYS)
+    if "like" in common:
+        raise Refusal('"like" belongs in a stage. Remove it here.', common["like"].place)
+    stages = {name: mapping(node, STAGE_KEYS) for name, node in check_names(written).items() if not is_null(node)}
+    merged: dict[str, Mapping] = {}
+    for name in stages:
+        chain = [name]
+        while (like := given(stages[chain[-1]], "like")) is not None:
+            other = like.text if isinstance(like, Scalar) else ""
+            if other not in stages:
+                raise Refusal(f'no stage is named "{other}". {suggest(other, stages)}', like.place)
+            if other in chain:
+                raise Refusal(f"the stages form a cycle: {' -> '.join([*chain, other])}. Break it.", like.place)
+            chain.append(other)
+        stage: Node = common
+        for link in reversed(chain):
+            stage = merge(stage, stages[link], null_removes=True)
+        assert isinstance(stage, Mapping)
+        merged[name] = stage
+    return merged

@@ -1,0 +1,68 @@
+"""A composed config, with its sweep's parts at hand."""
+
+from __future__ import annotations
+
+import os
+from datetime import datetime
+from functools import cached_property
+
+from launcher.errors import Place, Refusal, notice, suggest
+from launcher.files.yamltree import Mapping, Node
+from launcher.sweep import convert, schema
+from launcher.sweep.scope import JOB_NAMES, Scope
+from launcher.sweep.values import Value
+
+
+class Study:
+    def __init__(self, name: str, config: Mapping, directory: str) -> None:
+        """`directory` is where the launcher was started."""
+        self.name = name
+        self.config = config
+        self.directory = directory
+        self.started = datetime.now()
+        self.sweep = schema.section(config, "sweep", schema.SWEEP_KEYS)
+        self.vars = schema.check_names(schema.section(self.sweep, "vars"), JOB_NAMES)
+        self.axes = schema.check_names(schema.section(self.sweep, "axes"), JOB_NAMES)
+        self.stages = schema.merged_stages(self.sweep)
+        if not self.stages:
+            raise Refusal("the sweep has no stages. Add one: stages: {train: {run: ...}}.", self.sweep.place)
+        self.added: dict[str, Place] = {}  # names that an override made up, with a +
+        self.overridden: dict[str, Place] = {}  # vars that an override set
+        self.named: set[str] = set()  # names that some template mentions
+        self.used: set[str] = set()  # those of them that were read
+        self.scope = Scope(self)
+        self._finding: set[str] = set()
+
+    @cached_property
+    def root(self) -> str:
+        return self._directory(self.sweep, "root") or self.directory
+
+    @cached_property
+    def run_dir(self) -> str:
+        return self._directory(self.config, "run_dir") or os.path.join(self.root, "runs", self.name)
+
+    def _directory(self, owner: Mapping, key: str) -> str | None:
+        if key not in owner or (node := schema.given(owner, key)) is None:
+            return None
+        if key in self._finding:
+            raise Refusal("this value needs itself. Break the cycle.", node.place)
+        self._finding.add(key)
+        path = self.scope.value(node, convert.optional(convert.path), (self.config, owner))
+        found = os.path.normpath(os.path.join(self.directory, path)) if path else None
+        if found and os.path.exists(found) and not os.path.isdir(found):
+            raise Refusal(f"{found} is a file. Name a directory.", node.place)
+        return found
+
+    def setting(self, node: Node) -> Value:
+        """The value of a node outside any job."""
+        return self.scope.compile(node).read(None)
+
+    def check_overrides_were_used(self) -> None:
+        """Call once every template has been compiled and read."""
+        for name, place in self.added.items():
+            if name not in self.named:
+                known = [other for other in (*self.vars, *self.axes, *self.config) if other != name]
+                raise Refusal(f'nothing in the sweep uses "{name}". {suggest(name, known)}', place)
+        for name, place in self.overridden.items():
+            if name not in self.used:
+                notice(f"{place}: this has no effect, as nothing in this launch uses {name}.")

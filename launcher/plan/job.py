@@ -6,6 +6,8 @@ import os
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from launcher.errors import Place
+
 ALL_GPUS = -1
 
 
@@ -71,6 +73,7 @@ class Plan:
     jobs: dict[str, Job]  # parents come before their children
     results: ResultsSpec | None = None
     description: str = ""
+    places: dict[str, Place] = field(default_factory=dict)  # of "STAGE.inputs" and "STAGE.gpus", for messages
 
     def path(self, path: str) -> str:
         """The absolute form of an input, an output or a `cwd`."""

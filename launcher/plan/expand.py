@@ -1,0 +1,130 @@
+"""From a study to its plan."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+
+from launcher.errors import Refusal, notice
+from launcher.plan import results_spec
+from launcher.plan.axes import Axes, about
+from launcher.plan.builder import Builder
+from launcher.plan.command import check_syntax
+from launcher.plan.ids import with_suffix
+from launcher.plan.job import Job, Plan
+from launcher.plan.joins import joined_points, with_ancestors
+from launcher.plan.matching import recorded_ids
+from launcher.plan.point import Point
+from launcher.plan.stage import Stage
+from launcher.sweep import convert, schema
+from launcher.sweep.compiled import digest
+from launcher.sweep.study import Study
+
+
+class Expansion:
+    """A study's jobs, built and checked. Their final ids depend on what the run directory holds."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self.stages: dict[str, Stage] = {}
+        for name, node in study.stages.items():
+            self.stages[name] = Stage(name, node, study, self.stages)
+        self._results, row_keys = results_spec.read(study, self.stages)
+        self._points = joined_points(list(self.stages.values()), Axes(study.scope))
+        self._builders = {stage: Builder(stage, row_keys.get(name)) for name, stage in self.stages.items()}
+        self._wanted = self._wanted_ids()
+        self._jobs = self._build(self._wanted)
+        self._check_outputs()
+        self._check_scripts()
+        written = schema.given(study.sweep, "description")
+        self._description = "" if written is None else study.scope.value(written, convert.single).strip()
+        if not self._jobs:
+            notice('the sweep has no jobs: "enabled" and "when" rule them all out.')
+
+    def plan(self, recorded: Mapping[str, Job]) -> Plan:
+        """The plan, in which a job that matches one of the `recorded` ones has that one's id."""
+        jobs = self._jobs
+        ids = recorded_ids(list(jobs.values()), recorded)
+        if ids != self._wanted:
+            jobs = self._build(ids)
+        places = {}
+        for name, stage in self.stages.items():
+            places[f"{name}.inputs"] = stage.given.get("inputs", stage.node).place
+            places[f"{name}.gpus"] = schema.section(stage.node, "resources").get("gpus", stage.node).place
+        by_id = {job.id: job for job in jobs.values()}
+        return Plan(self._study.name, self._study.root, by_id, self._results, self._description, places)
+
+    def _wanted_ids(self) -> list[str]:
+        ids = []
+        for point in self._points:
+            try:
+                ids.append(self._builders[point.stage].wanted_id(point))
+            except Refusal as refusal:
+                raise about(point, refusal) from None
+        repeated = {name for name, times in Counter(ids).items() if times > 1}
+        owners: dict[str, Point] = {}
+        for index, point in enumerate(self._points if repeated else ()):
+            if ids[index] in repeated and "id" not in point.stage.given:  # a_b + c, and a + b_c
+                ids[index] = with_suffix(ids[index], repr([point.stage.name, sorted(point.params.items())]))
+            if (other := owners.setdefault(ids[index], point)) is not point:
+                raise Refusal(
+                    f'{other} and {point} both have the id "{ids[index]}". {_tell_apart(other, point, "the id")}',
+                    point.stage.given.get("id", point.stage.node).place,
+                )
+        return ids
+
+    def _build(self, ids: list[str]) -> dict[Point, Job]:
+        jobs: dict[Point, Job] = {}
+        recipes = {
+            stage: digest("".join(sorted(self._builders[other].recipe for other in with_ancestors([stage]))))
+            for stage in self._builders
+        }
+        for point, name in zip(self._points, ids, strict=True):
+            point.id = name
+            if point.uses_job:
+                point.memo.clear()
+            try:
+                jobs[point] = self._builders[point.stage].job(
+                    point, [jobs[p] for p in point.waits], recipes[point.stage]
+                )
+            except Refusal as refusal:
+                raise about(point, refusal) from None
+            except RecursionError:
+                raise Refusal(
+                    "values refer to one another too deeply. Use fewer steps.", point.stage.node.place
+                ) from None
+        return jobs
+
+    def _check_outputs(self) -> None:
+        root, run_dir = self._study.root, self._study.run_dir
+        forbidden = {".": "the root"}
+        path = run_dir
+        while path != os.path.dirname(path):
+            forbidden.setdefault(path.removeprefix(root.rstrip("/") + "/"), "the run directory")
+            path = os.path.dirname(path)
+        if self._results:
+            forbidden[os.path.join(run_dir, self._results.file).removeprefix(root + "/")] = "the results file"
+        owners: dict[str, Point] = {}
+        for point, job in self._jobs.items():
+            for name, output in job.outputs.items():
+                other = owners.setdefault(output.path, point)
+                if other is not point:
+                    problem = f"{other} and {point} both write {output.path}. {_tell_apart(other, point, 'the path')}"
+                elif output.path in forbidden:
+                    problem = f"{output.path} is or holds {forbidden[output.path]}. Name what the job itself writes."
+                else:
+                    continue
+                raise Refusal(problem, point.stage.outputs[name]["path"].place)
+
+    def _check_scripts(self) -> None:
+        """A stage's jobs differ only in quoted values, so one of them stands for all."""
+        for stage, job in {point.stage: job for point, job in self._jobs.items()}.items():
+            for key, script in (("run", job.command if job.shell else ""), ("setup", job.setup)):
+                if script:
+                    check_syntax(script, stage.given[key].place)
+
+
+def _tell_apart(one: Point, other: Point, what: str) -> str:
+    axes = [f"${{{axis}}}" for axis, value in other.params.items() if one.params.get(axis) != value]
+    return f"Add {' and '.join(axes)} to {what}." if axes and one.stage is other.stage else f"Change {what} of one."

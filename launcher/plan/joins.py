@@ -1,0 +1,189 @@
+"""Dependencies are joins: a job waits for the parent jobs that agree with it on the axes they share."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+
+from launcher.errors import Refusal, listing
+from launcher.plan.axes import Axes, about
+from launcher.plan.point import Link, Point
+from launcher.plan.stage import Edge, Stage
+from launcher.sweep import convert
+from launcher.sweep.values import Value, label, number
+
+MAX_EDGES = 10_000_000
+
+
+def joined_points(stages: list[Stage], axes: Axes) -> list[Point]:
+    """Every job's point, with its parents found, parents first."""
+    off = _stages_off(stages)
+    needed = with_ancestors([stage for stage in stages if stage not in off])
+    needed_stages = [stage for stage in stages if stage in needed]
+    axes.check_size(needed_stages)
+    points = {stage: axes.points(stage) for stage in needed_stages}
+    joiner = _Joiner(points)
+    for stage in needed_stages:
+        joiner.join(stage, stage in off)
+    ordered = _parents_first([point for stage in needed_stages for point in points[stage]])
+    if any(point.dropped for point in ordered):
+        for point in ordered:
+            _pass_over_dropped(point)
+    return [point for point in ordered if not point.dropped]
+
+
+def _flag(stage: Stage, edge: Edge, key: str) -> Callable[[Point], bool]:
+    return stage.reader(edge.node, key, convert.boolean, False)
+
+
+def _always(stage: Stage, key: str, owner: Edge | None, wanted: bool) -> bool:
+    """Whether a boolean key is `wanted` for all the stage's jobs."""
+    node = (owner.node if owner else stage.given).get(key)
+    if node is None:
+        return wanted == (key == "enabled")
+    compiled = stage.scope.compile(node, (stage.node,))
+    read = compiled.reader(lambda value: convert.optional(convert.boolean)(value) or False, node.place)
+    return compiled.constant and read(None) == wanted
+
+
+def _stages_off(stages: list[Stage]) -> set[Stage]:
+    """Stages that are dropped whole. Their axes are left unread unless a job must wait through them."""
+    off = {stage for stage in stages if _always(stage, "enabled", None, False)}
+    size = 0
+    while size < len(off):
+        size = len(off)
+        for stage in stages:
+            if any(e.parent in off and _always(stage, "optional", e, False) for e in stage.edges.values()):
+                off.add(stage)
+    return off
+
+
+def with_ancestors(stages: list[Stage]) -> set[Stage]:
+    found, todo = set(stages), list(stages)
+    while todo:
+        new = {edge.parent for edge in todo.pop().edges.values()} - found
+        found |= new
+        todo += new
+    return found
+
+
+class _Index:
+    """A stage's points, by their values on some of its axes."""
+
+    def __init__(self, points: list[Point], axes: tuple[str, ...]) -> None:
+        self.groups: dict[tuple[str, ...], list[Point]] = {}
+        for point in points:
+            self.groups.setdefault(tuple([point.params[axis] for axis in axes]), []).append(point)
+        self._spellings: list[dict[str | float, str]] = []
+
+    def spelt(self, position: int, value: str) -> str:
+        """How the parent's axis spells `value`: a computed 1 finds 01 or 1.0."""
+        if not self._spellings:
+            for column in zip(*self.groups, strict=True):
+                numbers = {found: text for text in column if (found := number(text)) is not None}
+                self._spellings.append({**numbers, **{text: text for text in column}})  # type: ignore[dict-item]
+        known = self._spellings[position] if self._spellings else {}
+        return known.get(value) or known.get(value if (found := number(value)) is None else found, value)
+
+
+class _Joiner:
+    def __init__(self, points: dict[Stage, list[Point]]) -> None:
+        self.points = points
+        self.edges = 0
+
+    def join(self, stage: Stage, off: bool) -> None:
+        enabled = stage.reader(stage.node, "enabled", convert.boolean, True)
+        finders = {alias: self._finder(stage, edge) for alias, edge in stage.edges.items()}
+        for point in self.points[stage]:
+            try:
+                point.dropped = off or not enabled(point)
+                point.links = {alias: find(point) for alias, find in finders.items()}
+            except Refusal as refusal:
+                raise about(point, refusal) from None
+
+    def _finder(self, stage: Stage, edge: Edge) -> Callable[[Point], Link]:
+        index = _Index(self.points[edge.parent], edge.bound)
+        optional, tolerant = _flag(stage, edge, "optional"), _flag(stage, edge, "any")
+        at = {axis: stage.reader(edge.at, axis, lambda value: value, None) for axis in edge.at}
+
+        def options(position: int, value: Value) -> list[str]:
+            whole = index.spelt(position, label(value))
+            if isinstance(value, list) and not any(key[position] == whole for key in index.groups):
+                return list(dict.fromkeys(index.spelt(position, label(item)) for item in value))
+            return [whole]
+
+        def find(point: Point) -> Link:
+            if at:
+                wanted = [
+                    options(position, at[axis](point)) if axis in at else [point.params[axis]]
+                    for position, axis in enumerate(edge.bound)
+                ]
+                keys = list(itertools.product(*wanted))
+            else:
+                keys = [tuple([point.params[axis] for axis in edge.bound])]
+            absent = [key for key in keys if key not in index.groups]
+            if absent and not point.dropped and not optional(point):
+                raise _no_parent(point, edge, absent[0])
+            groups = [index.groups.get(key, []) for key in keys]
+            parents = groups[0] if len(groups) == 1 else [parent for group in groups for parent in group]
+            self.edges += len(parents)
+            if self.edges > MAX_EDGES:
+                raise Refusal(
+                    f"the sweep has more than {MAX_EDGES:,} dependencies. Put a stage with no axes in between.",
+                    edge.place,
+                )
+            if len(parents) > 1 and not edge.fan_in:
+                raise Refusal('"at" gives several values here. Write them as a list, or with ${range:...}.', edge.place)
+            any_end = tolerant(point)
+            for parent in parents:
+                point.waits[parent] = any_end and point.waits.get(parent, True)
+            return Link(parents, edge.fan_in)
+
+        return find
+
+
+def _no_parent(point: Point, edge: Edge, key: tuple[str, ...]) -> Refusal:
+    values = ", ".join(f"{axis}={value}" for axis, value in zip(edge.bound, key, strict=True))
+    return Refusal(
+        f"{point} finds no {edge.parent.name} job{values and f' with {values}'}. "
+        f'Give both stages the same "when", or write {{stage: {edge.parent.name}, optional: true}}.',
+        edge.place,
+    )
+
+
+def _parents_first(points: list[Point]) -> list[Point]:
+    """Keeps the written order wherever it already has parents first."""
+    ordered: dict[Point, None] = {}
+    for start in points:
+        path = {start: iter(start.waits)}
+        while path and start not in ordered:
+            point = next(reversed(path))
+            parent = next((parent for parent in path[point] if parent not in ordered), None)
+            if parent is None:
+                ordered[path.popitem()[0]] = None
+            elif parent in path:
+                cycle = [*list(path)[list(path).index(parent) :], parent]
+                raise Refusal(
+                    f"jobs wait for one another in a cycle: {listing(map(str, cycle), 8).replace('), ', ') -> ')}. "
+                    'Remove one "after", or use "at" to name an earlier job.',
+                    point.stage.given["after"].place,
+                )
+            else:
+                path[parent] = iter(parent.waits)
+    return list(ordered)
+
+
+def _pass_over_dropped(point: Point) -> None:
+    """Drop a job with its dropped parents or, across an optional edge, wait for their parents instead."""
+    assert point.links is not None
+    for alias, link in point.links.items():
+        kept = [parent for parent in link.points if not parent.dropped]
+        if len(kept) < len(link.points):
+            if not kept and not _flag(point.stage, point.stage.edges[alias], "optional")(point):
+                point.dropped = True
+            point.links[alias] = link._replace(points=kept)
+    waits: dict[Point, bool] = {}
+    for parent, any_end in point.waits.items():
+        for ancestor, theirs in parent.waits.items() if parent.dropped else [(parent, False)]:
+            waits[ancestor] = (any_end or theirs) and waits.get(ancestor, True)
+    point.waits = waits

@@ -1,0 +1,58 @@
+"""Which record belongs to which job."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+from launcher.plan.ids import with_suffix
+from launcher.plan.job import Job
+
+
+def recorded_ids(jobs: list[Job], recorded: Mapping[str, Job]) -> list[str]:
+    """Each job's id: that of the record it matches, or else its own, with a suffix if that is taken."""
+    ids: list[str | None] = [None] * len(jobs)
+    free = dict(recorded)
+
+    def match(keys: Callable[[Job], Iterable[str]], record_keys: Callable[[Job], Iterable[str]]) -> None:
+        index: dict[str, list[str]] = {}
+        for name, record in free.items():
+            for key in record_keys(record):
+                index.setdefault(key, []).append(name)
+        for position, job in enumerate(jobs if index else ()):
+            if ids[position] is None:
+                found = [name for key in keys(job) for name in index.get(key, ()) if name in free]
+                if found:
+                    ids[position] = free.pop(job.id if job.id in found else found[0]).id
+
+    def paths(job: Job) -> list[str]:
+        return [output.path for output in job.outputs.values()]
+
+    match(lambda job: [job.fingerprint], lambda record: [record.fingerprint])
+    match(paths, paths)
+    match(lambda job: [] if job.outputs else [job.id], lambda record: [record.id])
+
+    taken = {*recorded, *(job.id for job in jobs)}
+    final = []
+    for job, name in zip(jobs, ids, strict=True):
+        if name is None:
+            name = job.id
+            while name in recorded or (name != job.id and name in taken):
+                name = with_suffix(job.id, name + job.fingerprint)
+            taken.add(name)
+        final.append(name)
+    return final
+
+
+def rivals(jobs: Mapping[str, Job], recorded: Mapping[str, Job]) -> dict[str, list[str]]:
+    """For each job, the other recorded jobs that wrote, or began to write, one of its outputs."""
+    writers: dict[str, list[str]] = {}
+    for record in recorded.values():
+        for output in record.outputs.values():
+            writers.setdefault(output.path, []).append(record.id)
+    found: dict[str, list[str]] = {}
+    for job in jobs.values() if writers else ():
+        for output in job.outputs.values():
+            for name in writers.get(output.path, ()):
+                if name != job.id:
+                    found.setdefault(job.id, []).append(name)
+    return found

@@ -1,0 +1,55 @@
+"""One job while it is being planned: its axis values, its parents, and the values worked out so far."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from launcher.sweep.values import Value
+
+if TYPE_CHECKING:
+    from launcher.plan.stage import Stage
+
+
+class Link(NamedTuple):
+    """A job's parents through one entry of `after`."""
+
+    points: list[Point]
+    fan_in: bool
+
+
+class Point:
+    """Templates are read at a point. A fingerprint is read at a twin of it, which is not `real`: there
+    `job.*` stays unexpanded and, if it is `blind`, so does whatever comes from fan-in parents."""
+
+    __slots__ = (
+        *("stage", "axes", "params", "links", "waits", "id", "memo", "dropped"),
+        *("real", "blind", "uses_job", "uses_dir", "_twin"),
+    )
+
+    def __init__(self, stage: Stage, axes: dict[str, Value], params: dict[str, str]) -> None:
+        self.stage = stage
+        self.axes = axes
+        self.params = params
+        self.links: dict[str, Link] | None = None  # by their name under `parent`; None before the join
+        self.waits: dict[Point, bool] = {}  # every parent, and whether any end of it will do
+        self.id: str | None = None
+        self.memo: dict[object, Value] = {}
+        self.dropped = False
+        self.real = True
+        self.blind = False
+        self.uses_job = False  # something read here held a `job.*` value, its own or an ancestor's
+        self.uses_dir = False
+        self._twin: Point | None = None
+
+    def twin(self, *, blind: bool = False) -> Point:
+        if self._twin and not blind:
+            return self._twin
+        twin = Point(self.stage, self.axes, self.params)
+        twin.links, twin.real, twin.blind = self.links, False, blind
+        if not blind:
+            self._twin = twin
+        return twin
+
+    def __str__(self) -> str:
+        values = ", ".join(f"{axis}={value[:60]}" for axis, value in self.params.items())
+        return f"{self.stage.name} ({values})" if values else self.stage.name

@@ -1,0 +1,53 @@
+"""Read and check a sweep's `results`."""
+
+from __future__ import annotations
+
+from launcher.errors import Refusal, suggest
+from launcher.files.yamltree import Items, Node
+from launcher.plan.job import ResultsSpec
+from launcher.plan.stage import Stage
+from launcher.rundir.layout import is_own_name
+from launcher.sweep import convert, schema
+from launcher.sweep.study import Study
+
+
+def read(study: Study, stages: dict[str, Stage]) -> tuple[ResultsSpec | None, dict[str, Node]]:
+    """The spec, and the template of the row's key for each stage that has rows."""
+    if schema.given(study.sweep, "results") is None:
+        return None, {}
+    node = schema.section(study.sweep, "results", schema.RESULTS_KEYS)
+
+    def text(node: Node) -> str:
+        return str(study.scope.value(node, convert.single))
+
+    sources = []
+    for entry in schema.entries(node.get("from")):
+        stage, _, output = text(entry).partition(".")
+        if stage not in stages:
+            raise Refusal(f'no stage is named "{stage}". {suggest(stage, stages)}', entry.place)
+        if output not in stages[stage].outputs:
+            known = [f"{stage}.{name}" for name in stages[stage].outputs]
+            raise Refusal(f'"{text(entry)}" is not a STAGE.OUTPUT. {suggest(text(entry), known)}', entry.place)
+        sources.append((stage, output))
+    if not sources:
+        raise Refusal("results needs files to read. Add from: [STAGE.OUTPUT].", node.place)
+
+    axes = {axis: None for stage, _ in sources for axis in stages[stage].over}
+    for entry in (across := schema.entries(node.get("across"))):
+        if text(entry) not in axes:
+            raise Refusal(f'no stage in "from" is over "{text(entry)}". {suggest(text(entry), axes)}', entry.place)
+
+    if isinstance(listed := node.get("metrics"), Items):
+        metrics = {text(entry): text(entry) for entry in listed}
+    else:
+        metrics = {column: text(path) for column, path in schema.section(node, "metrics").items()}
+
+    file = "results.json"
+    if (written := schema.given(node, "file")) is not None:
+        file = study.scope.value(written, convert.path)
+        if is_own_name(file) or file.endswith((".csv", ".tsv", ".md", ".tex", ".yaml", ".yml", "/")):
+            raise Refusal(f'"{file}" cannot be the results file, which is JSON. Name it NAME.json.', written.place)
+
+    key = schema.given(node, "key")
+    spec = ResultsSpec(tuple(dict.fromkeys(sources)), metrics, tuple(dict.fromkeys(map(text, across))), file)
+    return spec, {} if key is None else {stage: key for stage, _ in sources}

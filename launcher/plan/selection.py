@@ -1,0 +1,31 @@
+"""Choose jobs by pattern, as `--only` and `--redo` do."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Iterable, Mapping
+
+from launcher.errors import Place, Refusal, suggest
+from launcher.plan.job import Job
+
+
+def select(jobs: Mapping[str, Job], patterns: Iterable[str], flag: str) -> set[str]:
+    """The jobs whose stage is named, or whose id fits a glob. Commas separate patterns."""
+    chosen: set[str] = set()
+    for pattern in (part for written in patterns for part in written.split(",")):
+        fits = re.compile(fnmatch.translate(pattern)).match
+        found = {job.id for job in jobs.values() if job.stage == pattern or fits(job.id)}
+        if not found:
+            known = [*dict.fromkeys(job.stage for job in jobs.values()), *jobs]
+            raise Refusal(f'no stage or job fits "{pattern}". {suggest(pattern, known)}', Place(flag))
+        chosen |= found
+    return chosen
+
+
+def with_ancestors(jobs: Mapping[str, Job], chosen: set[str]) -> set[str]:
+    found = set(chosen)
+    for job in reversed(list(jobs.values())):
+        if job.id in found:
+            found.update(job.after)
+    return found

@@ -1,0 +1,123 @@
+"""A stage's shape: its axes, outputs and parents, checked before any template is read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from launcher.errors import Place, Refusal, suggest
+from launcher.files.yamltree import Mapping, Node, Scalar, is_null
+from launcher.plan.names import StageScope
+from launcher.plan.point import Point
+from launcher.sweep import convert, schema
+from launcher.sweep.scope import JOB_NAMES
+from launcher.sweep.study import Study
+from launcher.sweep.values import Value
+
+T = TypeVar("T")
+
+
+class Edge(NamedTuple):
+    """One entry of `after`."""
+
+    parent: Stage
+    node: Mapping
+    at: Mapping
+    bound: tuple[str, ...]  # the parent's axes that a child fixes, in the parent's order
+    fan_in: bool
+    default: Node | None
+    place: Place
+
+
+class Stage:
+    def __init__(self, name: str, node: Mapping, study: Study, stages: dict[str, Stage]) -> None:
+        self.name = name
+        self.node = node
+        self.study = study
+        self._stages = stages
+        self.given = {key: value for key, value in node.items() if not is_null(value)}
+        self.vars = schema.check_names(schema.section(node, "vars"), JOB_NAMES)
+        self.over = self._read_over()
+        self.outputs = {
+            output: _long_form(value, "path", schema.OUTPUT_KEYS)
+            for output, value in schema.check_names(schema.section(node, "outputs")).items()
+        }
+        self.scope = StageScope(self)
+        if "run" not in self.given:
+            raise Refusal('the stage has no command. Add "run".', node.place)
+
+    def reader(self, owner: Mapping, key: str, read: Callable[[Value], T], default: T) -> Callable[[Point], T]:
+        """The per-job value of `key`, in the stage or in a mapping inside it."""
+        if (node := schema.given(owner, key)) is None:
+            return lambda _: default
+        return self.scope.compile(node, (self.node, owner)[owner is self.node :]).reader(read, node.place)
+
+    def _read_over(self) -> dict[str, Node | None]:
+        """Each axis, with its values if it is this stage's own."""
+        over: dict[str, Node | None] = {}
+        for entry in schema.entries(self.given.get("over")):
+            axes: dict[str, Node | None]
+            if isinstance(entry, Mapping):
+                axes = dict(schema.check_names(entry, JOB_NAMES))
+            else:
+                axes = {self._name(entry): None}
+            for name, values in axes.items():
+                if values is None and name not in self.study.axes:
+                    advice = "Write a list: [a, b]." if "," in name else suggest(name, self.study.axes)
+                    raise Refusal(f'no axis is named "{name}". {advice}', entry.place)
+                if name in over:
+                    raise Refusal(f'the axis "{name}" is listed twice. Keep one.', entry.place)
+                if name in self.vars:
+                    raise Refusal(f'"{name}" is also an axis of this stage. Rename the var.', self.vars[name].place)
+                over[name] = values
+        return over
+
+    def _name(self, node: Node) -> str:
+        return str(self.study.scope.value(node, convert.single))
+
+    @cached_property
+    def edges(self) -> dict[str, Edge]:
+        edges: dict[str, Edge] = {}
+        for entry in schema.entries(self.given.get("after")):
+            node = _long_form(entry, "stage", schema.AFTER_KEYS)
+            name = self._name(node["stage"])
+            if name not in self._stages:
+                advice = "Write a list: [a, b]." if "," in name else suggest(name, self._stages)
+                raise Refusal(f'no stage is named "{name}". {advice}', node["stage"].place)
+            alias = self._name(node["as"]) if schema.given(node, "as") is not None else name
+            if alias in edges:
+                raise Refusal(f'two parents are called "{alias}". Rename one with "as".', entry.place)
+            edges[alias] = self._edge(self._stages[name], node)
+        return edges
+
+    def _edge(self, parent: Stage, node: Mapping) -> Edge:
+        at = schema.section(node, "at")
+        for axis, value in at.items():
+            if axis not in parent.over:
+                raise Refusal(
+                    f'the stage {parent.name} has no axis "{axis}". {suggest(axis, parent.over)}', value.place
+                )
+        takes_all = schema.given(node, "all") is not None and self.study.scope.value(node["all"], convert.boolean)
+        bound = tuple(axis for axis in parent.over if axis in at or (axis in self.over and not takes_all))
+        if parent.over and self.over and not bound and not takes_all:
+            raise Refusal(
+                f"{self.name} and {parent.name} share no axis. To wait for every {parent.name} job write "
+                f'{{stage: {parent.name}, all: true}}; to choose some, use "at".',
+                node.place,
+            )
+        several = any(not isinstance(value, Scalar) or "${range:" in value.text for value in at.values())
+        fan_in = several or len(bound) < len(parent.over)
+        return Edge(parent, node, at, bound, fan_in, node.get("default"), node.place)
+
+
+def _long_form(node: Node, main_key: str, keys: tuple[str, ...]) -> Mapping:
+    """`x` is short for `{main_key: x}`."""
+    if isinstance(node, Mapping):
+        found = schema.mapping(node, keys)
+    else:
+        found = Mapping(node.place)
+        found[main_key] = node
+    if schema.given(found, main_key) is None:
+        raise Refusal(f"this needs a {main_key}. Write {{{main_key}: ...}}.", node.place)
+    return found

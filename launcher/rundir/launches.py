@@ -1,0 +1,133 @@
+"""The files of one launch: its plan, its config and its journal."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import time
+from typing import Any, NamedTuple
+
+from launcher.errors import Place, Refusal
+from launcher.files.atomic import replace_file
+from launcher.files.text import shown
+from launcher.plan.job import Job, Output, Resources, ResultsSpec
+from launcher.rundir.layout import Layout, names_in
+from launcher.rundir.records import read_lines
+from launcher.sweep.request import Request
+
+_BLANK = Job("", "", {}, "")
+_DEFAULTS = {field.name: getattr(_BLANK, field.name) for field in dataclasses.fields(Job)[4:]}
+
+
+class StoredLaunch(NamedTuple):
+    number: int
+    name: str
+    root: str
+    request: Request
+    results: ResultsSpec | None
+    ids: list[str]  # its whole plan, parents first
+    left_out: list[str]  # by --only
+    attached: dict[str, int]  # attempts of earlier launches that were still alive
+    jobs: list[Job]  # the definitions that were new or different
+
+
+def launch_numbers(layout: Layout) -> list[int]:
+    return sorted(int(name) for name in names_in(layout.launches) if name.isdecimal())
+
+
+def write_launch(layout: Layout, launch: StoredLaunch, config: str) -> None:
+    document = launch._asdict() | {
+        "time": time.time(),
+        "run_dir": layout.path,
+        "request": launch.request._asdict(),
+        "results": launch.results and launch.results._asdict(),
+        "jobs": [_job_data(job) for job in launch.jobs],
+    }
+    replace_file(layout.launch_file(launch.number, "config.yaml"), config, durable=False)
+    replace_file(layout.launch_file(launch.number, "plan.json"), json.dumps(document) + "\n")
+
+
+def read_launch(layout: Layout, number: int) -> StoredLaunch | None:
+    """None for a launch that ended before it had a plan, and so started nothing."""
+    file = layout.launch_file(number, "plan.json")
+    try:
+        with open(file, encoding="utf-8") as opened:
+            data = json.load(opened)
+        request, results = data["request"], data["results"]
+        if results:
+            sources = tuple((stage, output) for stage, output in results["sources"])
+            results = ResultsSpec(sources, results["metrics"], tuple(results["across"]), results["file"])
+        directory = _moved(request["directory"], data["run_dir"], layout.path)
+        return StoredLaunch(
+            number,
+            data["name"],
+            _moved(data["root"], data["run_dir"], layout.path),
+            Request(directory, request["file"], tuple(request["overrides"]), tuple(request["config_dirs"])),
+            results,
+            data["ids"],
+            data["left_out"],
+            data["attached"],
+            [_job(job) for job in data["jobs"]],
+        )
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError):
+        raise Refusal("the file is damaged. Restore it from a backup.", Place(shown(file))) from None
+
+
+def _moved(directory: str, run_dir_then: str, run_dir_now: str) -> str:
+    """Where `directory` is now, if it held the run directory and the two were moved together."""
+    tail = run_dir_then.removeprefix(directory)
+    if tail != run_dir_then and tail.startswith("/") and run_dir_now.endswith(tail):
+        return run_dir_now.removesuffix(tail) or "/"
+    return directory
+
+
+def _job_data(job: Job) -> dict[str, Any]:
+    data = {"id": job.id, "stage": job.stage, "params": job.params, "command": job.command}
+    data |= {name: value for name, default in _DEFAULTS.items() if (value := getattr(job, name)) != default}
+    if job.outputs:
+        data["outputs"] = {name: _set_fields(output) for name, output in job.outputs.items()}
+    if "resources" in data:
+        data["resources"] = _set_fields(job.resources)
+    return data
+
+
+def _set_fields(value: Output | Resources) -> dict[str, Any]:
+    defaults = value._field_defaults
+    return {name: item for name, item in zip(value._fields, value, strict=True) if defaults.get(name, ()) != item}
+
+
+def _job(data: dict[str, Any]) -> Job:
+    for name in ("inputs", "after", "after_any", "fan_in"):
+        if name in data:
+            data[name] = tuple(data[name])
+    if "outputs" in data:
+        data["outputs"] = {name: Output(**output) for name, output in data["outputs"].items()}
+    if "resources" in data:
+        data["resources"] = Resources(**data["resources"])
+    return Job(**data)
+
+
+class Journal:
+    """What a launcher decided or saw, where no job script could record it. Only that launcher writes it."""
+
+    def __init__(self, layout: Layout, number: int) -> None:
+        os.makedirs(layout.launch_file(number))
+        self._path = layout.launch_file(number, "journal.jsonl")
+
+    def write(self, entries: list[dict[str, Any]]) -> None:
+        if entries:
+            with open(self._path, "a", encoding="utf-8") as file:
+                # The leading newline closes a line that a full disk may have torn.
+                file.write("\n" * bool(file.tell()) + "".join(json.dumps(entry) + "\n" for entry in entries))
+                file.flush()
+                os.fsync(file.fileno())
+
+
+def read_journal(layout: Layout, number: int) -> list[dict[str, Any]]:
+    try:
+        return read_lines(layout.launch_file(number, "journal.jsonl"))
+    except FileNotFoundError:
+        return []

@@ -1,0 +1,87 @@
+"""Where everything lies in a run directory. docs/run-directory.md describes each file."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from launcher.errors import Place, Refusal, listing
+from launcher.files.atomic import replace_file
+from launcher.files.text import shown
+
+FORMAT = 1
+
+_FORMAT_FILE = "format.json"
+_FOLDERS = ("attempts", "cancels", "jobs", "launches", "locks", "logs", "scripts")
+_OWN_NAMES = (_FORMAT_FILE, "status.md", *_FOLDERS)
+
+
+def is_own_name(path: str) -> bool:
+    return os.path.normpath(path).split("/")[0] in _OWN_NAMES
+
+
+class Layout:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.attempts = f"{path}/attempts"
+        self.cancels = f"{path}/cancels"
+        self.launches = f"{path}/launches"
+        self.locks = f"{path}/locks"
+        self.events = f"{path}/status.md"
+
+    def log(self, job_id: str) -> str:
+        return f"{self.path}/logs/{job_id}.log"
+
+    def script(self, job_id: str, launch: int) -> str:
+        return f"{self.path}/scripts/{job_id}.{launch}.sh"
+
+    def attempt(self, job_id: str, number: int) -> str:
+        return f"{self.attempts}/{job_id}.{number}"
+
+    def job_dir(self, job_id: str) -> str:
+        return f"{self.path}/jobs/{job_id}"
+
+    def job_config(self, job_id: str) -> str:
+        return f"{self.job_dir(job_id)}/config.yaml"
+
+    def launch_file(self, launch: int, name: str = "") -> str:
+        return f"{self.launches}/{launch:04d}/{name}"
+
+    def exists(self) -> bool:
+        """Whether this is a run directory. One that this version cannot read is refused."""
+        file = f"{self.path}/{_FORMAT_FILE}"
+        try:
+            with open(file, encoding="utf-8") as opened:
+                found = json.load(opened)["format"]
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except (ValueError, KeyError, TypeError):
+            raise Refusal(f'the file is damaged. It should hold {{"format": {FORMAT}}}.', Place(shown(file))) from None
+        if found != FORMAT:
+            raise Refusal(
+                f"the run directory has format {found}, and this launcher reads format {FORMAT}. Upgrade the launcher.",
+                Place(shown(file)),
+            )
+        return True
+
+    def create(self) -> None:
+        if not self.exists():
+            os.makedirs(self.path, exist_ok=True)
+            taken = sorted({*_OWN_NAMES, "results.json"}.intersection(os.listdir(self.path)))
+            if taken and not self.exists():  # asked again, as another launcher may just have made it
+                raise Refusal(
+                    f"this is not a run directory, yet it holds {listing(taken)}, which the launcher would "
+                    "write to. Choose another with run_dir=DIR.",
+                    Place(shown(self.path)),
+                )
+            replace_file(f"{self.path}/{_FORMAT_FILE}", json.dumps({"format": FORMAT}) + "\n")
+        for folder in _FOLDERS:
+            os.makedirs(f"{self.path}/{folder}", exist_ok=True)
+
+
+def names_in(folder: str) -> list[str]:
+    """The entries of `folder`, less drafts. Copying tools often leave an empty folder out."""
+    try:
+        return [name for name in os.listdir(folder) if not name.startswith(".")]
+    except FileNotFoundError:
+        return []

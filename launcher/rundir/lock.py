@@ -1,0 +1,106 @@
+"""One launcher at a time, on file systems where `flock` cannot be trusted.
+
+Locks are numbered, and the highest is the one that counts. Taking over from a dead holder means creating
+the next number, which only one contender can do; nothing that may be in use is ever deleted.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from launcher.errors import Place, Refusal
+from launcher.files.text import shown
+from launcher.rundir.layout import Layout, names_in
+from launcher.rundir.process import Process, identify
+from launcher.rundir.records import read_lines
+
+HEARTBEAT_S = 5
+SILENCE_S = 120  # NFS may show a file's time up to a minute late
+
+
+class Holder(NamedTuple):
+    number: int
+    process: Process | None  # None if the lock is free
+
+
+def holder(layout: Layout, now: float | None = None) -> Holder:
+    while True:
+        number = max((int(name) for name in names_in(layout.locks) if name.isdecimal()), default=0)
+        path = f"{layout.locks}/{number}"
+        try:
+            entries = read_lines(path)
+            silent_s = (now or time.time()) - os.stat(path).st_mtime
+        except FileNotFoundError:
+            if number:
+                continue  # its successor has just cleared it away
+            return Holder(0, None)
+        if not entries and 0 <= silent_s < 2:
+            time.sleep(0.02)  # it is being written
+            continue
+        if len(entries) != 1:
+            return Holder(number, None)
+        process = Process(**entries[0])
+        alive = process.alive()
+        return Holder(number, process if alive or (alive is None and silent_s < SILENCE_S) else None)
+
+
+class Lock:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._released = threading.Event()
+        self.on_beat: Callable[[], None] = lambda: None
+        self.lost = False
+        while not self._take():
+            pass
+        threading.Thread(target=self._beat, daemon=True).start()
+
+    def _take(self) -> bool:
+        layout = self._layout
+        os.utime(layout.locks)
+        # The file server's clock dates the heartbeats, so it is also asked what time it is.
+        number, process = holder(layout, os.stat(layout.locks).st_mtime)
+        if process:
+            wait = "" if process.alive() else f" If it has died, its lock clears within {SILENCE_S} seconds."
+            raise Refusal(
+                f"another launcher is driving this run directory: pid {process.pid} on {process.host}. "
+                f'Follow it with "status", or stop it with "cancel".{wait}',
+                Place(shown(layout.path)),
+            )
+        self.number = number + 1
+        self._path = f"{layout.locks}/{self.number}"
+        try:
+            with open(self._path, "x", encoding="utf-8") as file:
+                file.write(json.dumps(identify(os.getpid())._asdict()) + "\n")
+        except FileExistsError:
+            return False
+        if not self._is_highest():
+            return False
+        for name in names_in(layout.locks):
+            if name.isdecimal() and int(name) < self.number:
+                with contextlib.suppress(OSError):
+                    os.unlink(f"{layout.locks}/{name}")
+        return True
+
+    def _is_highest(self) -> bool:
+        return all(int(name) <= self.number for name in names_in(self._layout.locks) if name.isdecimal())
+
+    def _beat(self) -> None:
+        while not self._released.wait(HEARTBEAT_S):
+            with contextlib.suppress(OSError):
+                self.lost = self.lost or not self._is_highest()
+                os.utime(self._path)
+            self.on_beat()
+
+    def __enter__(self) -> Lock:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._released.set()
+        with contextlib.suppress(OSError), open(self._path, "a", encoding="utf-8") as file:
+            file.write('{"released": true}\n')

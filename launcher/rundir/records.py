@@ -1,0 +1,126 @@
+"""What is known of a job from its attempts and from the launchers' journals."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from launcher.plan.job import Job
+from launcher.rundir.layout import Layout
+from launcher.rundir.process import Process
+
+ADOPTION = 0  # the number of the attempt that stands for outputs made without the launcher
+
+
+class Basis(NamedTuple):
+    """A definition and a set of parents for which an attempt's work is good."""
+
+    digest: str
+    outline: str
+    parents: dict[str, int | None]  # the successful attempt of each; None if it had failed
+    awaited: dict[str, int]  # for these, whichever attempt after this one is the first to succeed
+
+    @classmethod
+    def read(cls, entry: dict[str, Any]) -> Basis:
+        return cls(entry["digest"], entry["outline"], entry["parents"], entry.get("awaited", {}))
+
+
+@dataclass(slots=True)
+class Attempt:
+    job: str
+    number: int
+    launch: int = 0
+    bases: list[Basis] = field(default_factory=list)  # the first is what ran; the rest were accepted later
+    process: Process | None = None  # the job script
+    gpus: tuple[str, ...] = ()
+    port: int | None = None
+    started: float | None = None
+    ended: float | None = None
+    outcome: str | None = None  # success, failed, timeout, cancelled or vanished; None while it may be alive
+    exit_code: int | None = None
+    reason: str = ""
+    settled: bool = True  # false if it was only just found gone, and may have left processes behind
+
+    @property
+    def live(self) -> bool:
+        return self.outcome is None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome == "success"
+
+    def end(self, entry: dict[str, Any]) -> None:
+        self.outcome, self.reason = entry["outcome"], entry.get("reason", "")
+        self.exit_code, self.ended = entry.get("exit_code"), entry.get("time")
+
+
+@dataclass(slots=True)
+class Record:
+    job: Job  # as the latest launch that had it defined it
+    attempts: dict[int, Attempt] = field(default_factory=dict)  # in order
+    void_through: int = -1  # attempts up to this one were set aside
+
+    @property
+    def latest_number(self) -> int:
+        return max(next(reversed(self.attempts), 0), self.void_through)
+
+    @property
+    def last(self) -> Attempt | None:
+        number = next(reversed(self.attempts), -1)
+        return self.attempts[number] if number > self.void_through else None
+
+    @property
+    def success(self) -> int | None:
+        """The number of the attempt whose work stands."""
+        last = self.last
+        return last.number if last and last.succeeded else None
+
+    def first_success_after(self, number: int) -> int | None:
+        return next((n for n, attempt in self.attempts.items() if n > number and attempt.succeeded), None)
+
+
+def read_lines(path: str) -> list[dict[str, Any]]:
+    """The whole lines of a JSON Lines file. A torn one is passed over, so it never counts."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        data = b""
+        while chunk := os.read(descriptor, max(8192, len(data))):
+            data += chunk
+    finally:
+        os.close(descriptor)
+    entries = []
+    for line in data.decode(errors="replace").split("\n")[:-1]:
+        try:
+            entry = json.loads(line)
+        except ValueError:
+            continue
+        if isinstance(entry, dict):
+            entries.append(entry)
+    return entries
+
+
+def read_attempt(layout: Layout, job_id: str, number: int) -> Attempt | None:
+    try:
+        entries = read_lines(layout.attempt(job_id, number))
+    except FileNotFoundError:
+        return None
+    attempt = Attempt(job_id, number)
+    for entry in entries:
+        if entry.get("event") == "start":
+            attempt.launch, attempt.started, attempt.port = entry["launch"], entry["time"], entry["port"]
+            attempt.bases.append(Basis.read(entry))
+            attempt.process = Process(entry["host"], entry["boot"], entry["pid"], entry["pid_start"])
+            attempt.gpus = tuple(filter(None, entry["gpus"].split(",")))
+        elif entry.get("event") == "end" and (attempt.bases or entry["outcome"] != "success"):
+            attempt.launch = entry.get("launch", attempt.launch)
+            attempt.end(entry)
+    return attempt
+
+
+def write_unstarted(layout: Layout, attempt: Attempt) -> None:
+    """Record an attempt whose script never got as far as recording itself."""
+    entry = {"event": "end", "outcome": attempt.outcome, "reason": attempt.reason, "launch": attempt.launch}
+    with open(layout.attempt(attempt.job, attempt.number), "x", encoding="utf-8") as file:
+        file.write(json.dumps(entry) + "\n")

@@ -1,0 +1,77 @@
+"""Write a job into the script template."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Mapping
+
+from launcher.plan.job import Job, Plan
+from launcher.rundir.layout import Layout
+from launcher.script.quoting import quote
+
+GRACE_S = 10  # between SIGTERM and SIGKILL
+
+
+@functools.cache
+def _template() -> tuple[str, str]:
+    with open(os.path.join(os.path.dirname(__file__), "job.sh"), encoding="utf-8") as file:
+        head, _, rest = file.read().partition("# >>> this job\n")
+    return head, rest.partition("# <<< this job\n")[2]
+
+
+def job_script(
+    job: Job,
+    plan: Plan,
+    layout: Layout,
+    launch: int,
+    first_attempts: Mapping[str, int],
+    done: Mapping[str, int],
+) -> str:
+    """`first_attempts` has each job that this launch runs or attaches to; `done` has the others' successes."""
+    paths = [plan.path(output.path) for output in job.outputs.values()]
+    folders = [*map(os.path.dirname, paths), *([layout.job_dir(job.id)] if job.uses_dir else [])]
+    outputs = [
+        f"{quote(path)} {'-' if output.min_files is None else output.min_files} {output.min_bytes}"
+        for path, output in zip(paths, job.outputs.values(), strict=True)
+    ]
+    any_end = set(job.after_any)
+    awaited = [
+        f"{parent} {first_attempts[parent]} {'any' if parent in any_end else 'success'}"
+        for parent in job.after
+        if parent in first_attempts
+    ]
+    finished = ",".join(
+        f'"{parent}":{done.get(parent, "null")}' for parent in job.after if parent not in first_attempts
+    )
+    config = [] if job.config is None else [quote(layout.job_config(job.id)), quote(job.config)]
+    head, body = _template()
+    return (
+        f"{head}_id={job.id}\n"
+        f"_run_dir={quote(layout.path)}\n"
+        f"_launch={launch} _first_attempt={first_attempts.get(job.id, 1)} _digest={job.digest} _outline={job.outline}\n"
+        f"_limit_s={job.resources.time_s or 0} _grace_s={GRACE_S} _success={job.success}\n"
+        f"_folders={_array([quote(folder) for folder in dict.fromkeys(folders)])}\n"
+        f"_config={_array(config)}\n"
+        f"_outputs={_array(outputs)}\n"
+        f"_done_parents={quote(finished)}\n"
+        f"_awaited_parents={_array(awaited)}\n"
+        f"{_command(job, plan)}{body}"
+    )
+
+
+def _array(rows: list[str]) -> str:
+    return "(" + " ".join(rows) + ")" if len(rows) < 2 else "(\n    " + "\n    ".join(rows) + "\n)"
+
+
+def _command(job: Job, plan: Plan) -> str:
+    """The user's text goes to a bash of its own, as a here-document: unchanged, and of any length."""
+    lines = [f"cd -- {quote(plan.path(job.cwd or '.'))}"]
+    lines += [f"export {name}={quote(value)}" for name, value in job.env.items()]
+    lines += [job.setup, ""] if job.setup else []
+    lines.append(job.command if job.shell else f"exec -- {job.command}")
+    text = "\n".join(lines)
+    end = "END_OF_COMMAND"
+    while end in text:
+        end += "_"
+    return f"_command() {{\n    exec \"$BASH\" -e -o pipefail /dev/fd/9 9<<'{end}'\n{text}\n{end}\n}}\n"

@@ -15,9 +15,7 @@ def main(words: list[str]) -> int:
     split = 2 if words[:1] == ["-m"] else 1
     name = " ".join(words[:split])
     if name not in PROGRAMS:
-        print(
-            f'error: no program is named "{name}". The choices are: {", ".join(PROGRAMS)}.', file=sys.stderr
-        )
+        print(f'error: no program is named "{name}". The choices are: {", ".join(PROGRAMS)}.', file=sys.stderr)
         return 2
     program, used, unused = PROGRAMS[name]
     try:

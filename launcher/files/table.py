@@ -75,9 +75,7 @@ def _lines(text: str, separator: str, file: str) -> Iterator[_Line]:
             if row == [_END]:
                 return
             if row and row[-1].endswith(_END):
-                raise Refusal(
-                    'a quote is never closed. Close it, and write "" for one inside.', Place(file, number)
-                )
+                raise Refusal('a quote is never closed. Close it, and write "" for one inside.', Place(file, number))
             cells = [cell.strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()

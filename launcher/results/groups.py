@@ -89,11 +89,7 @@ def _divide(jobs: list[Job], label: Label, across: Sequence[str]) -> list[list[J
     """`jobs` by `label`, if that sets them apart. To lack a setting is not to differ in it."""
     if len(jobs) < 2:
         return [jobs]
-    apart = (
-        len({point(job, across) for job in jobs}) < len(jobs)
-        if label == JOB
-        else len(_known(jobs, label)) > 1
-    )
+    apart = len({point(job, across) for job in jobs}) < len(jobs) if label == JOB else len(_known(jobs, label)) > 1
     return _by(jobs, lambda job: _value(job, label)) if apart else [jobs]
 
 
@@ -156,9 +152,7 @@ def _fit(these: Sequence[str | None], those: Sequence[str | None]) -> bool:
 
 def _labels(row: Group, extra: list[Label], across: Sequence[str], digits: int | None) -> dict[Label, str]:
     jobs = row.done or row.waiting
-    labels = {STAGE: jobs[0].stage} | {
-        Label("axis", axis): value for axis, value in _axes(jobs[0], across).items()
-    }
+    labels = {STAGE: jobs[0].stage} | {Label("axis", axis): value for axis, value in _axes(jobs[0], across).items()}
     for label in extra:
         if len(values := _known(jobs, label)) == 1:
             labels[label] = values.pop()[: digits if label == VERSION else None]
@@ -172,9 +166,7 @@ def _name(groups: list[Group], columns: list[Label], across: Sequence[str]) -> N
         row.key = next((job.row for job in jobs if job.row is not None), default)
 
     def key(row: Group, chosen: Sequence[Label]) -> str:
-        return row.key + "".join(
-            f"_{label.name}={row.labels[label]}" for label in chosen if label in row.labels
-        )
+        return row.key + "".join(f"_{label.name}={row.labels[label]}" for label in chosen if label in row.labels)
 
     clashes = [rows for rows in _by(groups, lambda row: row.key) if len(rows) > 1]
     differing = [c for c in columns if any(len({row.labels.get(c) for row in rows}) > 1 for rows in clashes)]

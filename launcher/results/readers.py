@@ -25,10 +25,7 @@ def read_output(path: str) -> Any:
         raise Refusal("the file is empty. Make the job write its numbers there.", Place(file))
     extension = os.path.splitext(path)[1].lower()
     if extension in (".csv", ".tsv"):
-        return [
-            {name: _typed(cell) for name, cell in row.items() if name and cell}
-            for row in parse_table(text, file)
-        ]
+        return [{name: _typed(cell) for name, cell in row.items() if name and cell} for row in parse_table(text, file)]
     if extension in (".yaml", ".yml"):
         return _plain(yamltree.parse_yaml(text, file))
     try:

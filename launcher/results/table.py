@@ -82,9 +82,7 @@ class Table:
         if self.unit:
             numbers = [f"{name}_{part}" for name in numbers for part in ("mean", "std")] + [f"n_{self.unit}"]
         columns = [*self.labels, *numbers]
-        cells = [
-            [row.key, *map((self._fields(row) | row.labels).get, columns), row.missing] for row in self.rows
-        ]
+        cells = [[row.key, *map((self._fields(row) | row.labels).get, columns), row.missing] for row in self.rows]
         return [self.key_column, *columns, self.missing_column], cells
 
     def frame(self) -> pd.DataFrame:
@@ -126,13 +124,18 @@ class Collector:
         key, missing = unused("key", taken, "_"), unused("missing", taken, "_")
         labels = {label: unused(label.name, taken, "_param") for label in columns}
 
+        reads = [{job.id: values[job.id] for job in row.done if job.id in values} for row in groups]
+        row_names = [dict.fromkeys([*wanted, *(name for own in read.values() for name in own)]) for read in reads]
+        cells = [
+            [_finite(own.get(name)) for own in read.values()]
+            for read, names in zip(reads, row_names, strict=True)
+            for name in names
+        ]
+        summarised = iter(_averaged(cells) if unit else (Summary(c, c[0] if c else None, None) for c in cells))
+
         rows = []
-        for row in groups:
-            read = {job.id: values[job.id] for job in row.done if job.id in values}
-            names = dict.fromkeys([*wanted, *(name for own in read.values() for name in own)])
-            summaries = {
-                metrics[name]: _summary([own.get(name) for own in read.values()], unit) for name in names
-            }
+        for row, read, names in zip(groups, reads, row_names, strict=True):
+            summaries = {metrics[name]: next(summarised) for name in names}
             if not self.spec.metrics:
                 self._note_gaps(row, read, names, problems)
             whole = sum(None not in own for own in zip(*(s.values for s in summaries.values()), strict=True))
@@ -141,23 +144,15 @@ class Collector:
             lacking = len(row.done) - whole + len(unmet)
             rows.append(Row(row.key, text, summaries if any(read.values()) else {}, len(read), lacking))
         settings = [name for label, name in labels.items() if label.kind not in ("stage", "axis")]
-        return Table(
-            rows, [*labels.values()], settings, [*metrics.values()], unit, problems.lines(), key, missing
-        )
+        return Table(rows, [*labels.values()], settings, [*metrics.values()], unit, problems.lines(), key, missing)
 
-    def _note_gaps(
-        self, row: Group, read: dict[str, Values], names: dict[str, None], problems: Problems
-    ) -> None:
+    def _note_gaps(self, row: Group, read: dict[str, Values], names: dict[str, None], problems: Problems) -> None:
         for job in row.done:
             if job.id in read and len(read[job.id]) < len(names):
                 name = next(name for name in names if name not in read[job.id])
-                files = [
-                    job.outputs[o].path for s, o in self.spec.sources if s == job.stage and o in job.outputs
-                ]
+                files = [job.outputs[o].path for s, o in self.spec.sources if s == job.stage and o in job.outputs]
                 place = Place(" and ".join(shown(os.path.join(self._reader.root, file)) for file in files))
-                problems.add(
-                    ("gap", name), place, f'there is no number "{name}", as other jobs of its row have.'
-                )
+                problems.add(("gap", name), place, f'there is no number "{name}", as other jobs of its row have.')
 
 
 def _metric_names(metrics: Iterable[str], unit: str | None) -> tuple[dict[str, str], set[str]]:
@@ -171,17 +166,18 @@ def _metric_names(metrics: Iterable[str], unit: str | None) -> tuple[dict[str, s
     return names, fields | {f"n_{unit}"}
 
 
-def _summary(found: list[Number | None], unit: str | None) -> Summary:
-    values = [_finite(value) for value in found]
-    good = [value for value in values if value is not None]
-    n = len(good)
-    if n < 2:
-        return Summary(values, None if not good else float(good[0]) if unit else good[0], None)
-    # `statistics` is exact but slow. The second pass makes equal values deviate by exactly 0.
-    mean = math.fsum(value / n for value in good)
-    mean += math.fsum((value - mean) / n for value in good)
-    std = math.hypot(*(value - mean for value in good)) / math.sqrt(n - 1)
-    return Summary(values, _finite(mean), _finite(std))
+def _averaged(cells: list[list[Number | None]]) -> list[Summary]:
+    """Each cell's mean and sample deviation, over the values that it has."""
+    if all(value is None for cell in cells for value in cell):
+        return [Summary(cell, None, None) for cell in cells]
+    import pandas as pd
+
+    owners = [index for index, cell in enumerate(cells) for _ in cell]
+    grouped = pd.Series([value for cell in cells for value in cell], index=owners, dtype=float).groupby(level=0)
+    # Rounding must not move the mean of equal values off that value.
+    means = grouped.mean().clip(grouped.min(), grouped.max()).to_dict()
+    deviations = grouped.std().to_dict()
+    return [Summary(cell, _finite(means.get(i)), _finite(deviations.get(i))) for i, cell in enumerate(cells)]
 
 
 def _finite(value: Number | None) -> Number | None:

@@ -37,9 +37,7 @@ class Reader:
         self.root = root
         self._cache: dict[tuple[str, str], tuple[int, _File]] = {}
 
-    def stage(
-        self, stage: str, jobs: list[Job], done: Mapping[str, int], problems: Problems
-    ) -> dict[str, Values]:
+    def stage(self, stage: str, jobs: list[Job], done: Mapping[str, int], problems: Problems) -> dict[str, Values]:
         """The values of those of the done `jobs`, all of one stage, that have a readable file."""
         outputs = list(dict.fromkeys(output for name, output in self.spec.sources if name == stage))
         read: list[tuple[Job, dict[str, _File]]] = []
@@ -93,16 +91,10 @@ class Reader:
         else:
             found = metrics.leaves(content)
         numbers = {name: value for name, value in found.items() if metrics.is_number(value)}
-        others = {
-            name: _describe(value)
-            for name, value in found.items()
-            if name not in numbers and value is not None
-        }
+        others = {name: _describe(value) for name, value in found.items() if name not in numbers and value is not None}
         near = tuple(name for name in others if _NUMBER_LIKE.fullmatch(str(found[name])[:50]))
         absent = len(numbers) + len(others) < len(found)
-        return _File(
-            shown(path), numbers, others, near, _shared(tuple(metrics.numbers(content))) if absent else ()
-        )
+        return _File(shown(path), numbers, others, near, _shared(tuple(metrics.numbers(content))) if absent else ())
 
     def _check(self, job: Job, files: list[_File], problems: Problems) -> None:
         for column, path in self.spec.metrics.items():
@@ -137,9 +129,7 @@ def _merge(files: dict[str, _File], columns: dict[tuple[str, str], str], problem
             if (output, name) in columns:
                 values[columns[output, name]] = value
                 if not math.isfinite(value):
-                    problems.add(
-                        ("finite", name), Place(file.name), f'"{name}" is {value}, so it counts as missing.'
-                    )
+                    problems.add(("finite", name), Place(file.name), f'"{name}" is {value}, so it counts as missing.')
         for name in file.others:
             if (output, name) in columns:
                 _not_a_number(file, name, name, problems)

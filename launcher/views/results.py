@@ -65,10 +65,7 @@ def _csv(table: Table) -> str:
 def _markdown(table: Table) -> str:
     lines = [[_MARKDOWN_MARKS.sub(r"\\\g<0>", cell) for cell in line] for line in _cells(table)]
     header, *rows = _aligned(lines, table)
-    rule = [
-        "-" * max(1, _width(cell) - 1) + ("-" if i <= len(table.labels) else ":")
-        for i, cell in enumerate(header)
-    ]
+    rule = ["-" * max(1, _width(cell) - 1) + ("-" if i <= len(table.labels) else ":") for i, cell in enumerate(header)]
     return "".join(f"| {' | '.join(line)} |\n" for line in [header, rule, *rows])
 
 
@@ -104,20 +101,12 @@ def _summary(summary: Summary | None, averaged: bool) -> str:
         return "-"
     mean, std = summary.mean, summary.std
     if not averaged:
-        return (
-            str(mean)
-            if isinstance(mean, int)
-            else f"{mean:.0f}"
-            if 1e5 <= abs(mean) < 1e15
-            else f"{mean:.6g}"
-        )
+        return str(mean) if isinstance(mean, int) else f"{mean:.0f}" if 1e5 <= abs(mean) < 1e15 else f"{mean:.6g}"
     # Four digits of the mean, and more if the deviation needs them to show two.
     size = abs(mean) or std or 1
     last = min(_exponent(size) - 3, _exponent(std) - 1) if std else _exponent(size) - 3
     last = max(last, _exponent(max(size, std or 0)) - 9)
-    form = (
-        f".{max(0, -last)}f" if 1e-4 <= max(size, std or 0) < 1e15 else f".{max(3, _exponent(size) - last)}e"
-    )
+    form = f".{max(0, -last)}f" if 1e-4 <= max(size, std or 0) < 1e15 else f".{max(3, _exponent(size) - last)}e"
     return f"{mean:{form}}" if std is None else f"{mean:{form}} ± {std:{form}}"
 
 

@@ -23,15 +23,11 @@ class Study:
         name = f"j{len(self.jobs)}"
         outputs = {"m": Output(f"{name}.json"), "test": Output(f"{name}.test.json")}
         params = {axis: str(value) for axis, value in params.items()}
-        self.jobs.append(
-            Job(name, stage, params, "", outputs=outputs, settings=settings or {}, recipe=recipe, row=row)
-        )
+        self.jobs.append(Job(name, stage, params, "", outputs=outputs, settings=settings or {}, recipe=recipe, row=row))
         for output, data in (("m", content), ("test", test)):
             if data is not None:
                 self.done[name] = 1
-                (self.root / outputs[output].path).write_text(
-                    data if isinstance(data, str) else json.dumps(data)
-                )
+                (self.root / outputs[output].path).write_text(data if isinstance(data, str) else json.dumps(data))
 
     def collector(self, across=("seed",), metrics=None, sources=(("seg", "m"), ("real", "m"))):
         return Collector(ResultsSpec(sources, metrics or {}, across, "results.json"), str(self.root))
@@ -101,9 +97,7 @@ def test_exports_have_key_params_and_numbers(partial):
     assert lines[0] == "key,data,lr,iou_mean,iou_std,n_seeds,missing"
     assert lines[2:] == ["kvasir_1e-4,kvasir,1e-4,-0.25,,1,1", "busi_1e-4,busi,1e-4,,,0,1"]
     assert "| isic_1e-4   | isic   | 1e-4 | 0.7500 ± 0.2500 |       3 |       0 |" in render(partial, "md")
-    assert r"isic\_1e-4 & isic & 1e-4 & 0.7500 $\pm$ 0.2500 & 3 & 0 \\" in " ".join(
-        render(partial, "latex").split()
-    )
+    assert r"isic\_1e-4 & isic & 1e-4 & 0.7500 $\pm$ 0.2500 & 3 & 0 \\" in " ".join(render(partial, "latex").split())
     frame = partial.frame()
     assert frame.loc["isic_1e-4", "iou_mean"] == 0.75
     assert frame.loc["isic_1e-4", "lr"] == "1e-4"
@@ -203,9 +197,7 @@ def test_default_metrics_warn_of_gaps(study):
 
 def test_default_metrics_warn_of_numbers_written_as_text(study):
     study.add({"iou": "85%", "loss": 1, "seed": "0", "torch": "2.1.0", "day": "2024-05-01"}, seed=0)
-    assert study.table().warnings == [
-        'j0.json: "iou" is not a number but the text "85%", so it counts as missing.'
-    ]
+    assert study.table().warnings == ['j0.json: "iou" is not a number but the text "85%", so it counts as missing.']
 
 
 def test_many_bad_files_make_one_warning(study):
@@ -314,9 +306,7 @@ def test_clashing_column_names_lose_nothing(study):
 
 def test_ten_thousand_jobs_take_seconds(study):
     for i in range(10_000):
-        study.add(
-            {"iou": i} if i < 8000 else None, settings={"lr": str(i // 2), "tag": f"t{i // 2}"}, seed=i % 2
-        )
+        study.add({"iou": i} if i < 8000 else None, settings={"lr": str(i // 2), "tag": f"t{i // 2}"}, seed=i % 2)
     start = time.process_time()
     assert len(study.table().document()) == 4000
     assert time.process_time() - start < 5

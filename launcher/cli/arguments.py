@@ -1,0 +1,161 @@
+"""Sort the command line's words into a verb, a target, overrides and flags."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from launcher.errors import Place, Refusal, nearest, suggest
+
+VERBS = {
+    "run": "skip what is done, attach to what is running, and run the rest (the default)",
+    "plan": "show what would run and why; writes nothing",
+    "status": "counts per stage, and the running and failed jobs",
+    "logs": "print a job's log: logs JOB",
+    "cancel": "stop jobs, with their process trees",
+    "results": "print the table of results",
+}
+_NOT_AVAILABLE = (
+    "why",
+    "report",
+    "submit",
+    "doctor",
+    "mmpt",
+    "superbench",
+    "-m",
+    "--multirun",
+    "--detach",
+    "--wait",
+    "--watch",
+)
+# Flags that only some verbs take.
+_VERBS_OF = {
+    "redo": ("run", "plan"),
+    "changed": ("run", "plan"),
+    "max_failures": ("run", "plan"),
+    "dry_run": ("run", "plan"),
+    "cfg": ("run", "plan"),
+    "scripts": ("plan",),
+    "follow": ("logs",),
+    "force": ("cancel",),
+    "format": ("results",),
+}
+_COMMAND_LINE = Place("command line")
+
+
+@dataclass
+class Arguments:
+    verb: str = "run"
+    file: str | None = None
+    run_dir: str | None = None
+    overrides: list[str] = field(default_factory=list)
+    only: list[str] = field(default_factory=list)
+    redo: list[str] = field(default_factory=list)
+    config_dir: list[str] = field(default_factory=list)
+    changed: str | None = None
+    max_failures: int | None = None
+    format: str | None = None
+    cfg: str | None = None
+    json: bool = False
+    dry_run: bool = False
+    scripts: bool = False
+    follow: bool = False
+    force: bool = False
+    version: bool = False
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Refusal(f"{message}. See --help.", _COMMAND_LINE)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or len(text) > 18 or int(text) < 1:
+        raise argparse.ArgumentTypeError("it takes a whole number, 1 or more")
+    return int(text)
+
+
+def _parser() -> _Parser:
+    parser = _Parser(
+        prog="launcher",
+        usage="launcher [VERB] [+sweep=NAME | FILE.yaml | RUN_DIR] [OVERRIDE ...] [FLAG ...]",
+        description="Run a study as a graph of jobs. To try it: launcher +sweep=p1\n\nverbs:\n"
+        + "\n".join(f"  {verb:<9}{what}" for verb, what in VERBS.items()),
+        epilog="overrides:\n  lr=3e-4  seed=0,1  executor.gpus=[0,1]  sweep.stages.seg.retries=2  run_dir=DIR\n\n"
+        "exit codes:\n  0 all done; 1 a job failed or is blocked; 2 refused, with nothing started; 130 interrupted",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    flag = parser.add_argument
+    flag(
+        "--only",
+        action="append",
+        metavar="PATTERN",
+        help="a stage, or a glob on ids; run adds their ancestors",
+    )
+    flag("--redo", action="append", metavar="PATTERN", help="run finished jobs again, with their descendants")
+    flag("--changed", choices=("keep", "rerun"), help="what to do with jobs whose definition has changed")
+    flag("--max-failures", type=_positive, metavar="N", help="start no new job once N have failed")
+    flag("--json", action="store_true", help="print one JSON object and nothing else")
+    flag("--dry-run", action="store_true", help="the same as the verb plan")
+    flag("--scripts", action="store_true", help="plan: print the scripts of the jobs that would run")
+    flag("-f", "--follow", action="store_true", help="logs: go on printing until the job ends")
+    flag("--force", action="store_true", help="cancel: give up on jobs of a machine that is gone")
+    flag("--format", choices=("json", "csv", "md", "latex"), help="results: the format of the table")
+    flag("-cd", "--config-dir", action="append", metavar="DIR", help="look for configs here before ./conf")
+    flag("-c", "--cfg", choices=("job",), help="print the composed config")
+    flag("--version", action="store_true", help="print the version")
+    return parser
+
+
+def parse_arguments(argv: list[str]) -> Arguments:
+    parser, arguments = _parser(), Arguments()
+    for word in argv:
+        if word in _NOT_AVAILABLE and (word.startswith("-") or (word is argv[0] and not os.path.isdir(word))):
+            raise Refusal(f'"{word}" is not available in this version. See --help.', _COMMAND_LINE)
+    words = parser.parse_known_args(argv, arguments)[1]
+    for word in words:
+        if word.startswith("-"):
+            advice = suggest(word.partition("=")[0], [f for f in parser._option_string_actions if f.startswith("--")])
+            override = f" An override has no dashes: {word.lstrip('-')}." if "=" in word else ""
+            raise Refusal(f'there is no flag "{word}". {advice}{override}', _COMMAND_LINE)
+    if verb := next((word for word in words if word in VERBS), None):
+        arguments.verb = words.pop(words.index(verb))
+    if arguments.dry_run and arguments.verb == "run":
+        arguments.verb = "plan"
+    for name, verbs in _VERBS_OF.items():
+        if getattr(arguments, name) and arguments.verb not in verbs:
+            raise Refusal(f"--{name.replace('_', '-')} goes with the verb {' or '.join(verbs)}.", _COMMAND_LINE)
+    for word in words:
+        _sort(word, arguments)
+    # A job's id may look like an override.
+    if arguments.verb == "logs" and not arguments.only and arguments.overrides and arguments.overrides[-1][0] != "+":
+        arguments.only.append(arguments.overrides.pop())
+    return arguments
+
+
+def _sort(word: str, arguments: Arguments) -> None:
+    path = os.path.expanduser(word)
+    is_override = bool(re.match(r"\+*[\w./@$-]+=|~[^/]+$", word)) and not os.path.exists(path)
+    takes_jobs = arguments.verb in ("logs", "cancel")
+    has_target = arguments.file or arguments.run_dir
+    if is_override:
+        arguments.overrides.append(word)
+    elif word.endswith((".yaml", ".yml")) and not has_target and (os.path.isfile(path) or not takes_jobs):
+        if not os.path.isfile(path):
+            raise Refusal("there is no such file. Check the path, or name a sweep with +sweep=NAME.", Place(word))
+        arguments.file = path
+    elif os.path.isdir(path) and not has_target and (not takes_jobs or os.path.exists(f"{path}/format.json")):
+        arguments.run_dir = os.path.abspath(path)
+    elif takes_jobs and "/" not in word:
+        arguments.only.append(word)
+    elif has_target and os.path.exists(path):
+        raise Refusal(f'"{word}" is a second sweep. Name one.', _COMMAND_LINE)
+    else:
+        verb = nearest(word, VERBS)
+        advice = f'Did you mean "{verb}"?' if verb else f"For a sweep write +sweep={word}; for an override, NAME=VALUE."
+        advice = "Check the path." if "/" in word else advice
+        raise Refusal(f'"{word}" is not a verb, a sweep file or a run directory. {advice}', _COMMAND_LINE)

@@ -1,0 +1,63 @@
+"""`cancel`: end running jobs, and keep a live launcher from starting the others."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+
+from launcher import executors
+from launcher.cli.arguments import Arguments
+from launcher.cli.output import Output
+from launcher.cli.target import Target
+from launcher.errors import count, listing, notice
+from launcher.launch.control import WAKE_SIGNAL
+from launcher.launch.picture import known_jobs, picture
+from launcher.plan.selection import select
+from launcher.rundir.cancels import Cancel, write_cancel
+from launcher.rundir.history import History
+from launcher.rundir.lock import holder
+
+_PATIENCE_S = 30  # for a launcher to act on the request; one on another machine reads it at its next heartbeat
+
+
+def main(arguments: Arguments, output: Output) -> int:
+    target = Target(arguments)
+    driver = holder(target.layout).process
+    history = target.history()
+    assert history.latest is not None
+    plan = history.stored_plan()
+    jobs = known_jobs(plan, history)
+    chosen = select(jobs, arguments.only, "--only") if arguments.only else set(jobs)
+    live = {attempt.job: attempt.number for attempt in history.live() if attempt.job in chosen}
+    upcoming = set(history.latest.ids).difference(history.latest.left_out) if driver else set()
+    standings = picture(plan, history, driven=bool(driver), adopt=False)
+    names = [n for n in jobs if n in live or (n in chosen and n in upcoming and standings[n].state == "pending")]
+
+    if names:
+        write_cancel(target.layout, Cancel(history.latest.number, names, live, arguments.force))
+        if driver and driver.alive():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(driver.pid, WAKE_SIGNAL)
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        executors.stop([a for n in chosen if (a := history.last(n)) and (a.live or not a.settled)])
+        driven = names and holder(target.layout).process
+        history = target.history()
+        left = _still_live(history, chosen)
+        if not (driven and (left or not arguments.only)) or time.monotonic() > deadline:
+            break
+        time.sleep(0.05)
+
+    cancelled = [n for n in names if n not in left and not ((last := history.last(n)) and last.succeeded and n in live)]
+    if left:
+        notice(f"{listing(left)} cannot be reached from here. Cancel on its machine or, if that is gone, add --force.")
+    if output.as_json:
+        output.document({"cancelled": cancelled})
+    else:
+        output.say(f"cancelled {count(len(cancelled), 'job')}" + (f": {listing(cancelled)}" if cancelled else ""))
+    return int(bool(left))
+
+
+def _still_live(history: History, names: set[str]) -> list[str]:
+    return [attempt.job for attempt in history.live() if attempt.job in names]

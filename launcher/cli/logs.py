@@ -1,0 +1,79 @@
+"""`logs JOB`: print a job's log."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import sys
+import time
+
+from launcher.cli.arguments import Arguments
+from launcher.cli.output import Output
+from launcher.cli.target import Target
+from launcher.errors import Refusal, listing, notice
+from launcher.launch.picture import known_jobs, picture
+from launcher.plan.selection import select
+from launcher.rundir.lock import holder
+from launcher.views.text import log_end
+
+_FOLLOW_S = 0.2
+
+
+def main(arguments: Arguments, output: Output) -> int:
+    target = Target(arguments)
+    history = target.history()
+    jobs = known_jobs(history.stored_plan(), history)
+    if not arguments.only and len(jobs) > 1:
+        raise Refusal(f"name a job, as in: logs JOB. The jobs are: {listing(jobs, 8)}.")
+    exact = set(arguments.only) if jobs.keys() >= set(arguments.only) else None
+    chosen = exact or (select(jobs, arguments.only, "logs") if arguments.only else set(jobs))
+    paths = {name: history.layout.log(name) for name in jobs if name in chosen}
+    if output.as_json:
+        if arguments.follow:
+            raise Refusal("--json prints one object, so it cannot follow a log. Drop one of the two flags.")
+        output.document({"jobs": [{"id": n, "log": path, "lines": log_end(path, 100)} for n, path in paths.items()]})
+        return 0
+    printer = _Printer(paths)
+    printer.print_news()
+    look_at = 0.0
+    while arguments.follow:
+        if time.monotonic() >= look_at:
+            began = time.monotonic()
+            if not _any_unfinished(target, chosen):
+                break
+            look_at = time.monotonic() + 20 * (time.monotonic() - began)  # a large run directory is read less often
+        time.sleep(_FOLLOW_S)
+        printer.print_news()
+    printer.print_news()
+    if not printer.offsets:
+        notice(f"there is no log yet: {listing(paths)} has not been started.")
+    return 0
+
+
+def _any_unfinished(target: Target, names: set[str]) -> bool:
+    driven = holder(target.layout).process is not None
+    history = target.history()
+    standings = picture(history.stored_plan(), history, driven=driven, adopt=False)
+    states = {standings[name].state for name in names if name in standings}
+    return bool(states & {"running", "queued"}) or (driven and "pending" in states)
+
+
+class _Printer:
+    """Copies bytes as they are, like `cat`. With several logs, a heading marks each switch."""
+
+    def __init__(self, paths: dict[str, str]) -> None:
+        self._paths = paths
+        self._current: str | None = None
+        self.offsets: dict[str, int] = {}
+
+    def print_news(self) -> None:
+        for name, path in self._paths.items():
+            with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+                if os.fstat(file.fileno()).st_size > file.seek(self.offsets.setdefault(name, 0)):
+                    if len(self._paths) > 1 and name != self._current:
+                        sys.stdout.buffer.write(f"==> {name} <==\n".encode())
+                    self._current = name
+                    shutil.copyfileobj(file, sys.stdout.buffer)
+                    self.offsets[name] = file.tell()
+        sys.stdout.buffer.flush()

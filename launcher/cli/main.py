@@ -1,0 +1,58 @@
+"""The entry point, and the exit codes."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import io
+import logging
+import os
+import sys
+
+from launcher.cli.arguments import parse_arguments
+from launcher.cli.output import Notices, Output, write
+from launcher.errors import Refusal
+from launcher.views.text import printable
+
+REFUSED, INTERRUPTED = 2, 130
+
+
+def main() -> int:
+    gc.disable()  # planning makes many objects and no garbage; a run turns it on again
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    logger = logging.getLogger("launcher")
+    logger.addHandler(Notices())
+    logger.propagate = False
+    code = _run(sys.argv[1:], Output("--json" in sys.argv))
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # else Python complains at exit, and changes the exit code
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return code
+
+
+def _run(argv: list[str], output: Output) -> int:
+    try:
+        arguments = parse_arguments(argv)
+        if arguments.version:
+            from importlib.metadata import version
+
+            output.say(f"launcher {version('launcher')}")
+            return 0
+        verb = importlib.import_module(f"launcher.cli.{'config' if arguments.cfg else arguments.verb}")
+        return int(verb.main(arguments, output))
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        return 0
+    except Refusal as refusal:
+        message = str(refusal)
+    except OSError as error:
+        message = f"{error.filename or 'the system says'}: {error.strerror or error}. Mend that, then try again."
+    write(sys.stderr, printable(f"error: {message}"))
+    if output.as_json:
+        output.document({"error": message})
+    return REFUSED

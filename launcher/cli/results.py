@@ -1,0 +1,47 @@
+"""`results`: print the table, and bring the results file up to date."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+
+from launcher.cli.arguments import Arguments
+from launcher.cli.output import Output, write
+from launcher.cli.target import Target
+from launcher.errors import Refusal, notice
+from launcher.launch.picture import known_jobs, successes
+from launcher.launch.scoreboard import publish, results_path
+from launcher.plan.selection import select
+from launcher.results.table import Collector
+from launcher.views.results import print_table, render
+
+
+def main(arguments: Arguments, output: Output) -> int:
+    if output.as_json and arguments.format not in (None, "json"):
+        raise Refusal(f"--json and --format {arguments.format} ask for different things. Drop one.")
+    target = Target(arguments)
+    history = target.history()
+    plan = history.stored_plan()
+    done, jobs = successes(plan, history), known_jobs(plan, history)
+    # The run directory says what is done. Today's sweep, if one is named, says how to tabulate it.
+    if today := target.todays_plan(history):
+        plan = dataclasses.replace(plan, results=today.results)
+        for name, job in today.jobs.items():
+            if name in jobs and jobs[name].digest == job.digest:
+                jobs[name] = dataclasses.replace(jobs[name], row=job.row)
+    if not plan.results:
+        raise Refusal('the sweep has no "results". Add results: {from: [STAGE.OUTPUT]} to it.')
+
+    collector = Collector(plan.results, plan.root)
+    table = collector.table(jobs.values(), done)
+    publish(table, results_path(plan, history))
+    if arguments.only:
+        chosen = select(jobs, arguments.only, "--only")
+        table = collector.table([job for job in jobs.values() if job.id in chosen], done)
+    if form := "json" if output.as_json else arguments.format:
+        write(sys.stdout, render(table, form).removesuffix("\n"))
+    else:
+        print_table(table, sys.stdout)
+    if not table.document():
+        notice("no job with results is done yet.")
+    return 0

@@ -1,0 +1,1 @@
+"""Run jobs on this machine's GPUs and cores."""

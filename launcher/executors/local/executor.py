@@ -1,0 +1,70 @@
+"""The local executor: what this machine has, and whether a launch fits on it."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import TYPE_CHECKING
+
+from launcher.errors import Refusal, count, notice
+from launcher.executors.local.dispatch import Dispatch
+from launcher.executors.local.scheduler import Capacity, Need
+from launcher.executors.local.settings import Settings
+from launcher.launch.intent import Intent
+from launcher.launch.launch import Launch
+from launcher.launch.progress import Progress
+from launcher.plan.job import ALL_GPUS, Job, Resources
+
+if TYPE_CHECKING:
+    from launcher.executors.local.gpus import Pool
+
+
+class LocalExecutor:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._pool: Pool | None = None  # the driver is asked only if a job wants a GPU
+        self._cpus = settings.cpus or len(os.sched_getaffinity(0))
+        self._mem_mib = settings.mem_mib or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+        self._gpus: dict[str, bool] = {}
+        self._need = functools.cache(self._need_for)
+
+    def check(self, intent: Intent) -> None:
+        if not self._pool and any(intent.selected[name].resources.gpus for name in intent.first_attempts):
+            from launcher.executors.local.gpus import Pool
+
+            self._pool = Pool(self._settings)
+            self._gpus = {name: gpu.whole for name, gpu in self._pool.gpus.items()}
+        for job in {(job.stage, job.resources): job for job in reversed(intent.may_start())}.values():
+            try:
+                self._check(job)
+            except Refusal as refusal:
+                raise Refusal(refusal.message, intent.plan.places.get(f"{job.stage}.gpus")) from None
+
+    def _check(self, job: Job) -> None:
+        wanted, gpus = job.resources, self._need(job.resources).gpus
+        why = f" ({self._pool.why_few})" if self._pool and self._pool.why_few else ""
+        if wanted.gpus and not self._gpus:
+            if not wanted.cpu_ok:
+                raise Refusal(
+                    f"{job.id} needs a GPU, and there is none to use{why}. Set cpu_ok: true in its resources to "
+                    "run it without, or name GPUs with executor.gpus=[0,1]."
+                )
+            notice(f"there is no GPU to use{why}, so jobs with cpu_ok run without one.")
+        elif gpus > 1 and gpus > (cards := sum(self._gpus.values())):
+            mig = " A job can use only one MIG instance." if cards < len(self._gpus) else ""
+            raise Refusal(f"{job.id} needs {gpus} GPUs, and can have at most {cards} here{why}.{mig} Ask for fewer.")
+        if (wanted.cpus or 0) > self._cpus:
+            notice(
+                f"{job.stage} asks for {wanted.cpus} cores, and gets the {count(self._cpus, 'core')} that there are."
+            )
+        if (wanted.mem_mib or 0) > self._mem_mib:
+            notice(f"{job.stage} asks for {wanted.mem_mib:,} MiB, and gets the {self._mem_mib:,} MiB that there are.")
+
+    def _need_for(self, wanted: Resources) -> Need:
+        gpus = 0 if not self._gpus else sum(self._gpus.values()) or 1 if wanted.gpus == ALL_GPUS else wanted.gpus
+        cpus = (0 if gpus else 1) if wanted.cpus is None else wanted.cpus
+        return Need(gpus, min(cpus, self._cpus), min(wanted.mem_mib or 0, self._mem_mib))
+
+    def run(self, launch: Launch, progress: Progress) -> bool:
+        capacity = Capacity(dict(self._gpus), self._cpus, self._mem_mib, self._settings.max_jobs)
+        return Dispatch(launch, progress, self._pool, capacity, lambda job: self._need(job.resources)).run()

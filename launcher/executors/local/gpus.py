@@ -1,0 +1,119 @@
+"""The pool: which GPUs this launcher may hand out, and whether each is free right now."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import NamedTuple
+
+from launcher.errors import Refusal, listing, notice
+from launcher.executors.local import nvml
+from launcher.executors.local.settings import Settings
+
+
+class Gpu(NamedTuple):
+    name: str  # as a job's CUDA_VISIBLE_DEVICES gets it
+    device: nvml.Device | None = None  # None without a driver
+
+    @property
+    def whole(self) -> bool:
+        """Several MIG instances cannot serve one process."""
+        return not (self.device.mig if self.device else self.name.startswith("MIG-"))
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        """What an attempt records, so that a later launcher knows the card with or without a driver."""
+        if not self.device:
+            return (self.name,)
+        return (self.device.uuid, *([] if self.device.mig else [str(self.device.number)]))
+
+
+class Pool:
+    def __init__(self, settings: Settings) -> None:
+        self._busy_mib = settings.busy_mib
+        self.busy: dict[str, str] = {}  # why, for each GPU that was busy when last asked
+        self.lost: set[str] = set()
+        self.why_few = ""
+        try:
+            self._devices: list[nvml.Device] | None = nvml.devices()
+        except nvml.NoDriver as error:
+            self._devices, self.why_few = None, str(error)
+        inherited = os.environ.get("CUDA_VISIBLE_DEVICES")
+        allowed = None if inherited is None else self._inherited(inherited)
+        if settings.gpus is not None:
+            try:
+                allowed = [gpu for entry in settings.gpus for gpu in self._chosen(entry, allowed, inherited)]
+            except Refusal as refusal:
+                raise refusal.at(settings.gpus_place) if settings.gpus_place else refusal from None
+            self.why_few = f"executor.gpus is [{','.join(settings.gpus)}]"
+        elif allowed is None:
+            allowed = [_named(device, by_uuid=False) for device in self._devices or ()]
+        else:
+            self.why_few = f'CUDA_VISIBLE_DEVICES is "{inherited}"'
+        self.gpus: dict[str, Gpu] = {}
+        for gpu in {gpu.aliases: gpu for gpu in allowed}.values():
+            if gpu.device and gpu.device.fault:
+                notice(f"GPU {gpu.name} is left out: {gpu.device.fault}.")
+            else:
+                self.gpus[gpu.name] = gpu
+
+    def _find(self, entry: str) -> list[Gpu]:
+        if self._devices is None:
+            return [Gpu(entry)] if re.fullmatch(r"[0-9]+|(GPU|MIG)-[\w/-]+", entry) else []
+        if entry.isdecimal():
+            return [_named(device, by_uuid=False) for device in self._devices if device.number == int(entry)]
+        exact = [device for device in self._devices if device.uuid == entry]
+        found = exact or [device for device in self._devices if entry[4:] and device.uuid.startswith(entry)]
+        return [_named(found[0], by_uuid=True)] if len(found) == 1 else []
+
+    def _inherited(self, variable: str) -> list[Gpu]:
+        """As for CUDA, the list ends at the first entry that names no device."""
+        gpus: list[Gpu] = []
+        for entry in variable.split(","):
+            if not (found := self._find(entry.strip())):
+                break
+            gpus += found
+        return gpus
+
+    def _chosen(self, entry: str, allowed: list[Gpu] | None, inherited: str | None) -> list[Gpu]:
+        if not (found := self._find(entry)):
+            names = [_named(device, by_uuid=False).name for device in self._devices or ()]
+            raise Refusal(f"this machine has no GPU {entry}. It has: {listing(names, 16) or 'none'}.")
+        if allowed is None:
+            return found
+        if inside := [gpu for gpu in allowed if any(gpu.aliases == wanted.aliases for wanted in found)]:
+            return inside
+        raise Refusal(
+            f'GPU {entry} is not in the inherited CUDA_VISIBLE_DEVICES="{inherited}". '
+            "Choose among those, by the machine's own numbers, or unset the variable."
+        )
+
+    def held_by(self, recorded: tuple[str, ...]) -> list[str]:
+        return [name for name, gpu in self.gpus.items() if not set(gpu.aliases).isdisjoint(recorded)]
+
+    def is_free(self, name: str) -> bool:
+        """Ask the driver about a GPU that none of our jobs holds."""
+        device = self.gpus[name].device
+        self.busy.pop(name, None)
+        if device is None:
+            return True
+        reading = nvml.read(device)
+        if reading.lost:
+            self.lost.add(name)
+        elif reading.occupied:
+            self.busy[name] = "it takes one process only, and has one"
+        elif reading.used_mib is None:
+            notice(f"the driver cannot tell how much memory is used on GPU {name}, so it is taken to be free.")
+        elif reading.used_mib > self._busy_mib:
+            self.busy[name] = f"others use {reading.used_mib:,} MiB of it"
+        return name not in self.busy and name not in self.lost
+
+    def visible(self, names: list[str]) -> str:
+        """The value of CUDA_VISIBLE_DEVICES. CUDA's numbers may shift once a card is lost in mid-run."""
+        devices = [self.gpus[name].device for name in names]
+        return ",".join(d.uuid if d and self.lost else name for name, d in zip(names, devices, strict=True))
+
+
+def _named(device: nvml.Device, *, by_uuid: bool) -> Gpu:
+    # Indices where possible, as some programs call int() on the variable.
+    return Gpu(device.uuid if by_uuid or device.mig else str(device.number), device)

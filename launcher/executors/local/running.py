@@ -1,0 +1,96 @@
+"""One attempt in progress. A thread waits on each, and posts it to the launch's inbox when it is over."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Collection
+
+from launcher.executors.local import processes
+from launcher.launch.launch import Launch
+from launcher.plan.job import Job
+from launcher.rundir.process import Process, identify
+from launcher.rundir.records import Attempt, read_attempt
+
+_PORTS = range(20000, 32000)  # below those that the kernel gives to outgoing connections
+_FOREIGN_POLL_S = 2
+
+
+class Running:
+    def __init__(self, launch: Launch, job: Job, number: int, gpus: list[str], port: int | None) -> None:
+        self.launch, self.job, self.number, self.gpus, self.port = launch, job, number, gpus, port
+        self.process: Process | None = None
+        self.stop_by: float | None = None  # set once it has been told to stop
+        self.abandoned = False  # by `cancel --force`
+        self.ended: Attempt | None = None  # None also if the script never recorded its start
+
+    def start(self, environment: dict[str, str], recorded_gpus: list[str]) -> None:
+        # In a session of its own it outlives the launcher and its terminal.
+        child = subprocess.Popen(
+            ["bash", self.launch.script(self.job), str(self.number), str(self.port), ",".join(recorded_gpus)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=environment,
+            cwd="/",
+            start_new_session=True,
+        )
+        self.process = identify(child.pid)
+        self._watch(child.wait)
+
+    def attach(self, process: Process) -> None:
+        self.process = process
+        self._watch(lambda: None)
+
+    def stop(self) -> None:
+        if self.stop_by is None and self.process:
+            self.stop_by = time.monotonic() + processes.STOP_S
+            processes.ask_to_stop(self.process)
+
+    def _watch(self, wait: Callable[[], object]) -> None:
+        def watch() -> None:
+            try:
+                wait()
+                self.ended = self._outcome()
+            finally:
+                self.launch.inbox.put(self)
+
+        threading.Thread(target=watch, daemon=True).start()
+
+    def _outcome(self) -> Attempt | None:
+        """Our own script has exited, but the attempt may be another's: an earlier launcher's, or run by hand."""
+        while (attempt := self._read()) and attempt.live:
+            alive = attempt.process.alive() if attempt.process else False
+            if alive and attempt.process:
+                self.process = attempt.process
+                processes.wait_until_gone(attempt.process)
+            elif alive is None and not self.abandoned:
+                time.sleep(_FOREIGN_POLL_S)
+            else:
+                attempt = self._read() or attempt
+                if attempt.live:
+                    processes.kill_trees([attempt.process] if attempt.process else [], just_ended=True)
+                    processes.mark_gone(attempt, cancelled=self.stop_by is not None)
+                break
+        return attempt
+
+    def _read(self) -> Attempt | None:
+        while True:
+            try:
+                return read_attempt(self.launch.layout, self.job.id, self.number)
+            except OSError:  # a file server is away; to guess would be to misreport
+                time.sleep(_FOREIGN_POLL_S)
+
+
+def free_port(taken: Collection[int | None]) -> int:
+    for _ in range(1000):
+        port = random.choice(_PORTS)
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            if port not in taken:
+                probe.bind(("", port))
+                break
+    return port

@@ -1,0 +1,67 @@
+"""The keys under `executor` that the local executor takes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from launcher.errors import Place, Refusal
+from launcher.sweep import convert, schema
+from launcher.sweep.study import Study
+from launcher.sweep.values import Value, words
+
+T = TypeVar("T")
+
+_KEYS = ("kind", "gpus", "busy_mib", "cpus", "mem", "max_jobs")
+_NOT_AVAILABLE = ("when_busy", "wait_for_all")
+
+
+class Settings(NamedTuple):
+    gpus: list[str] | None = None
+    gpus_place: Place | None = None
+    busy_mib: int = 2048
+    cpus: int | None = None
+    mem_mib: int | None = None
+    max_jobs: int | None = None
+
+
+def read_settings(study: Study) -> Settings:
+    node = schema.section(study.config, "executor")
+    for key in _NOT_AVAILABLE:
+        if key in node:
+            raise Refusal(f'"{key}" is not available in this version. Remove it.', node[key].place)
+    schema.mapping(node, _KEYS)
+
+    def read(key: str, reader: Callable[[Value], T]) -> T | None:
+        found = schema.given(node, key)
+        return None if found is None else study.scope.value(found, convert.optional(reader), (study.config, node))
+
+    read("kind", convert.choice("local"))
+    busy_mib = read("busy_mib", convert.whole(0))
+    return Settings(
+        read("gpus", _gpu_list),
+        node.get("gpus", node).place,
+        Settings().busy_mib if busy_mib is None else busy_mib,
+        read("cpus", convert.whole(1)),
+        read("mem", convert.memory_mib),
+        read("max_jobs", convert.whole(1)),
+    )
+
+
+def _gpu_list(value: Value) -> list[str] | None:
+    found: list[str] = []
+    if value == "all":
+        return None
+    for entry in ",".join(words(value)).replace(",", " ").split():
+        if span := re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", entry):
+            names = [str(index) for index in range(int(span[1]), int(span[2] or span[1]) + 1)]
+        else:
+            names = [entry] if re.fullmatch(r"(GPU|MIG)-[\w/-]+", entry) else []
+        if not names:
+            raise Refusal(f'"{entry}" is not a GPU. List indices or UUIDs, as in [0,1].')
+        found += names
+    for name in found:
+        if found.count(name) > 1:
+            raise Refusal(f"GPU {name} is listed twice, which would put two jobs on it. List it once.")
+    return found

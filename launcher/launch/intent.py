@@ -1,0 +1,74 @@
+"""What a launch would do. Making one reads the disk and changes nothing."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+
+from launcher.errors import Refusal, count, listing, notice
+from launcher.files.text import shown
+from launcher.plan.job import Job, Plan
+from launcher.plan.selection import select, with_ancestors
+from launcher.plan.verdict import Action, Verdict, Wishes, decide
+from launcher.rundir import outputs
+from launcher.rundir.history import History
+from launcher.script.build import job_script
+
+
+class Intent:
+    def __init__(self, plan: Plan, history: History, wishes: Wishes) -> None:
+        self.plan = plan
+        self.history = history
+        self.wishes = wishes
+        self.verdicts = decide(plan.jobs, history.records, functools.partial(outputs.lacks, plan), wishes)
+        self.selected = {name: job for name, job in plan.jobs.items() if wishes.wants(name)}
+        self.first_attempts: dict[str, int] = {}  # of each job that this launch may run or attaches to
+        self.done: dict[str, int] = {}  # the successful attempt of each job that is done
+        for name in self.selected:
+            verdict, record = self.verdicts[name], history.records.get(name)
+            if verdict.action in (Action.SKIP, Action.ADOPT):
+                self.done[name] = (record and record.success) or 0
+            if name not in self.done or verdict.unless:
+                self.first_attempts[name] = (record.latest_number if record else 0) + (
+                    verdict.action is not Action.ATTACH
+                )
+
+    @classmethod
+    def of(cls, plan: Plan, history: History, only: list[str], redo: list[str], wishes: Wishes) -> Intent:
+        selected = with_ancestors(plan.jobs, select(plan.jobs, only, "--only")) if only else None
+        return cls(
+            plan,
+            history,
+            dataclasses.replace(wishes, selected=selected, redo=select(plan.jobs, redo, "--redo")),
+        )
+
+    def having(self, action: Action) -> list[Job]:
+        return [job for name, job in self.selected.items() if self.verdicts[name].action is action]
+
+    def may_start(self) -> list[Job]:
+        return [self.selected[n] for n in self.first_attempts if self.verdicts[n].action is not Action.ATTACH]
+
+    def script(self, job: Job, launch: int) -> str:
+        return job_script(job, self.plan, self.history.layout, launch, self.first_attempts, self.done)
+
+    def check_inputs(self) -> None:
+        wanted = {path: job for job in reversed(self.may_start()) for path in job.inputs}
+        absent = [path for path in wanted if not os.path.exists(self.plan.path(path))]
+        if absent:
+            raise Refusal(
+                f"{wanted[absent[0]].id} needs the input {shown(self.plan.path(absent[0]))}, which does not exist"
+                f"{f' (nor do {len(absent) - 1:,} more inputs)' if absent[1:] else ''}. "
+                'Check the path. If another job makes it, use "after" instead.',
+                self.plan.places.get(f"{wanted[absent[0]].stage}.inputs"),
+            )
+
+    def give_notices(self) -> None:
+        if adopted := [job.id for job in self.having(Action.ADOPT)]:
+            notice(f"adopted {count(len(adopted), 'job')} whose outputs already exist: {listing(adopted, 3)}.")
+        remarks: list[tuple[str, Verdict]] = [(job.id, self.verdicts[job.id]) for job in self.having(Action.SKIP)]
+        remarks = [(name, verdict) for name, verdict in remarks if verdict.reason]
+        for name, verdict in remarks[:5]:
+            notice(f"{name} stays done: {verdict.reason}.")
+        if remarks[5:]:
+            notice(f"the like holds for {count(len(remarks) - 5, 'more job')}; plan --json lists them.")

@@ -1,0 +1,40 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.project import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path):
+    with Project(tmp_path / "project") as project:
+        yield project
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    """The directory of a stand-in driver library, which the real pynvml loads."""
+    folder = tmp_path_factory.mktemp("nvml")
+    source = Path(__file__).parent / "support/fake_nvml.c"
+    flags = ["-O1", "-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1"]
+    subprocess.run(["gcc", *flags, "-o", folder / "libnvidia-ml.so.1", source], check=True)
+    return folder
+
+
+@pytest.fixture
+def gpus(project, nvml_library):
+    """Call it with the machine's GPUs, a line each in the format of fake_nvml.c, at any time."""
+    project.env |= {"LD_LIBRARY_PATH": str(nvml_library), "FAKE_NVML_FILE": str(project.path / "gpus.txt")}
+    del project.env["CUDA_VISIBLE_DEVICES"]
+
+    def describe(*lines):
+        project.write("gpus.next", "\n".join(lines) + "\n")
+        os.replace(project.path / "gpus.next", project.path / "gpus.txt")
+
+    return describe

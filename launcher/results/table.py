@@ -170,13 +170,15 @@ def _averaged(cells: list[list[Number | None]]) -> list[Summary]:
     """Each cell's mean and sample deviation, over the values that it has."""
     if all(value is None for cell in cells for value in cell):
         return [Summary(cell, None, None) for cell in cells]
+    import numpy as np
     import pandas as pd
 
     owners = [index for index, cell in enumerate(cells) for _ in cell]
     grouped = pd.Series([value for cell in cells for value in cell], index=owners, dtype=float).groupby(level=0)
     # Rounding must not move the mean of equal values off that value.
-    means = grouped.mean().clip(grouped.min(), grouped.max()).to_dict()
-    deviations = grouped.std().to_dict()
+    with np.errstate(over="ignore"):
+        means = grouped.mean().clip(grouped.min(), grouped.max()).to_dict()
+        deviations = grouped.std().to_dict()
     return [Summary(cell, _finite(means.get(i)), _finite(deviations.get(i))) for i, cell in enumerate(cells)]
 
 

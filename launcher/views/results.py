@@ -12,6 +12,7 @@ from launcher.errors import Refusal, suggest
 from launcher.results.problems import printable
 from launcher.results.readers import Number, as_number
 from launcher.results.table import Cell, Summary, Table
+from launcher.views.text import width
 
 FORMATS = ("json", "csv", "md", "latex")
 
@@ -42,7 +43,7 @@ def print_table(table: Table, file: TextIO) -> None:
         for line in _cells(table)
     ]
     header, *rows = _aligned(lines, table)
-    rule = ["-" * width for width in map(_width, header)]
+    rule = ["-" * width for width in map(width, header)]
     file.write("".join("  ".join(line) + "\n" for line in [header, rule, *rows]))
 
 
@@ -65,7 +66,7 @@ def _csv(table: Table) -> str:
 def _markdown(table: Table) -> str:
     lines = [[_MARKDOWN_MARKS.sub(r"\\\g<0>", cell) for cell in line] for line in _cells(table)]
     header, *rows = _aligned(lines, table)
-    rule = ["-" * max(1, _width(cell) - 1) + ("-" if i <= len(table.labels) else ":") for i, cell in enumerate(header)]
+    rule = ["-" * max(1, width(cell) - 1) + ("-" if i <= len(table.labels) else ":") for i, cell in enumerate(header)]
     return "".join(f"| {' | '.join(line)} |\n" for line in [header, rule, *rows])
 
 
@@ -111,23 +112,15 @@ def _summary(summary: Summary | None, averaged: bool) -> str:
 
 
 def _exponent(value: Number) -> int:
-    return math.floor(math.log10(value))
+    return math.floor(math.log10(value) + 1e-9)  # 0.0099999999999 is shown as 0.010
 
 
 def _aligned(lines: list[list[str]], table: Table) -> list[list[str]]:
     """Text to the left of its column, numbers to the right."""
-    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(width, column)) for column in zip(*lines, strict=True)]
 
     def pad(i: int, cell: str) -> str:
-        space = " " * (widths[i] - _width(cell))
+        space = " " * (widths[i] - width(cell))
         return cell + space if i <= len(table.labels) else space + cell
 
     return [[pad(i, cell) for i, cell in enumerate(line)] for line in lines]
-
-
-def _width(text: str) -> int:
-    if text.replace("±", "").isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)

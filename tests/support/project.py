@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -135,8 +136,8 @@ class Project:
         assert outcome.exit_code == 0, outcome
         return outcome
 
-    def start(self, *words):
-        self.started.append(Background(self, ["+sweep=s", *words]))
+    def start(self, *words, sweep="s"):
+        self.started.append(Background(self, [*([f"+sweep={sweep}"] if sweep else []), *words]))
         return self.started[-1]
 
     def _jobs(self, *words):
@@ -162,6 +163,14 @@ class Project:
                     found.append(process)
         return found
 
+    def power_cut(self):
+        """Kill them all, leaving none the time to record what became of another."""
+        while processes := self.leftovers():
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for process in processes:
+                    with contextlib.suppress(psutil.Error):
+                        process.send_signal(number)
+
     def __enter__(self):
         self.env["TEST_PROJECT"] = str(self.path)
         return self
@@ -169,6 +178,4 @@ class Project:
     def __exit__(self, *_):
         for background in self.started:
             background.kill()
-        for process in self.leftovers():
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+        self.power_cut()

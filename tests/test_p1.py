@@ -1,0 +1,86 @@
+import json
+from pathlib import Path
+
+from tests.support.project import wait_for
+
+REAL = ["+sweep=p1", "project=.", "python=./python"]
+# Stands in for the study's interpreter: holds its GPU until `go` exists, then writes its job's output.
+PYTHON = """#!/bin/bash
+set -e
+mkdir claim.$CUDA_VISIBLE_DEVICES || touch clash
+echo $LAUNCHER_JOB_ID $CUDA_VISIBLE_DEVICES $TORCHDYNAMO_DISABLE $PYTHONPATH $OMP_NUM_THREADS >> ran
+until [ -e go ]; do [ -d conf ]; sleep 0.02; done
+bash makes/$LAUNCHER_JOB_ID
+rmdir claim.$CUDA_VISIBLE_DEVICES
+"""
+METRICS = '{"metrics": {"iou_mean": 0.5, "dice_mean": 0.75}}'
+
+
+def original_jobs(project, python="./python"):
+    text = (Path(__file__).parent / "support/p1-jobs.jsonl").read_text()
+    for name, value in (("@PROJECT@", project.path), ("@DATA@", project.path / "data"), ("@PYTHON@", python)):
+        text = text.replace(name, str(value))
+    return {job["id"]: job for job in map(json.loads, text.splitlines())}
+
+
+def stand_in(project):
+    project.write("python", PYTHON)
+    (project.path / "python").chmod(0o755)
+    for name, job in original_jobs(project).items():
+        path = job["output"]
+        many = f"mkdir -p {path}; touch {path}/{{1..{job.get('min_files')}}}"
+        project.write(f"makes/{name}", many if "min_files" in job else f"echo '{METRICS}' > {path}")
+    return [*REAL, f"data_root={project.path}/data"]
+
+
+def test_the_plan_is_the_original_scripts_word_for_word(project):
+    planned = project.cli("plan", "--json", *stand_in(project)).json["jobs"]
+    assert {j["id"]: (j["command"], j["after"], list(j["outputs"].values())) for j in planned} == {
+        name: (job["command"], job["after"], [job["output"]]) for name, job in original_jobs(project).items()
+    }
+
+
+def test_p1_uses_all_six_gpus_and_never_puts_two_jobs_on_one(project, gpus):
+    gpus(*["gpu"] * 6)
+    launcher = project.start(*stand_in(project), sweep=None)
+    wait_for(lambda: len(project.lines("ran")) == 6)
+    assert sorted(line.split(maxsplit=1)[1] for line in project.lines("ran")) == [f"{n} 1 . 4" for n in range(6)]
+    assert all(line.startswith("gen_") for line in project.lines("ran"))
+    project.touch("go")
+    assert launcher.wait().exit_code == 0
+    assert not project.exists("clash")
+    assert len({line.split()[0] for line in project.lines("ran")}) == 84
+
+
+def test_a_study_that_the_old_script_half_finished_is_picked_up(project, gpus):
+    gpus(*["gpu"] * 6)
+    words, jobs = stand_in(project), original_jobs(project)
+    finished = {name for name in jobs if "isic" in name and not name.endswith("s2")} | {"gen_jit_kvasir"}
+    for name in finished:
+        for index in range(jobs[name].get("min_files", 1)):
+            project.write(jobs[name]["output"] + f"/{index}" * ("min_files" in jobs[name]), METRICS)
+    project.touch("go", jobs["samp_jit_kvasir_N50"]["output"] + "/cut-short.png")
+    outcome = project.cli(*words)
+    assert outcome.exit_code == 0
+    assert f"adopted {len(finished)} jobs" in outcome.stderr
+    assert {line.split()[0] for line in project.lines("ran")} == jobs.keys() - finished
+    assert {row["n_seeds"] for row in json.loads(project.read("runs/p1/p1_results.json")).values()} == {3}
+
+
+def test_the_demo_runs_in_its_own_directory_and_a_second_launch_runs_nothing(project):
+    outcome = project.cli("+sweep=p1", "data_root=real-data", timeout=280)
+    assert outcome.exit_code == 0, outcome
+    assert "DEMO" in outcome.stdout
+    assert sorted(path.name for path in project.path.iterdir()) == ["conf", "p1-demo"]
+    rows = json.loads(project.read("p1-demo/runs/p1/p1_results.json"))
+    arms = ("real", "jit", "pixelgen", "deco", "pixeldit")
+    assert set(rows) == {f"{dataset}_N{n}_{arm}" for dataset in ("isic", "kvasir") for n in (50, 100) for arm in arms}
+    for key, row in rows.items():
+        assert f"\n{key} " in outcome.stdout
+        assert row["n_seeds"] == len(set(row["iou_seeds"])) == len(row["dice_seeds"]) == 3
+        assert 0.3 < row["iou_mean"] < row["dice_mean"] < 1
+    again = project.cli("+sweep=p1")
+    assert again.exit_code == 0
+    assert "LAUNCH" not in again.stdout
+    real = project.cli("plan", "--json", *REAL, "data_root=data").json["jobs"]
+    assert {job["state"] for job in real} == {"pending"}

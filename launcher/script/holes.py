@@ -18,6 +18,8 @@ _SEPARATORS = " \t\n;&|<>()"
 _KEYWORDS = frozenset({"if", "then", "else", "elif", "do", "while", "until", "time", "coproc", "!", "{", "-p"})
 _HEREDOC = re.compile(r"""<<(-?)[ \t]*((?:'[^']*'|"[^"]*"|\\.|[^\s;&|<>()'"\\])+)""")
 _AFTER_NAME = re.compile(r"\$[A-Za-z_]\w*\0*\Z")
+_DELIMITER = re.compile(r"""(?:'[^'"\\]*'|"[^'"\\]*"|\\\w|[^'"\\$`])+""")  # one whose quotes simply fall away
+_SPLIT_TOKEN = re.compile(r"\$\w*\\\n\S|[<>(\[]\\\n[<(&\[\\]")  # bash joins continued lines before it reads them
 _MAX_DEPTH = 50
 
 
@@ -72,11 +74,14 @@ class _Scanner:
         self.heredocs: list[tuple[str, bool, bool]] = []  # delimiter, quoted, strips tabs
         self.plain_until, self.plain_where = 0, ""
         self.test_until = 0
+        self.sure_until = split.start() if (split := _SPLIT_TOKEN.search(text)) else len(text)
 
     def ahead(self, *tokens: str) -> bool:
         return self.text.startswith(tokens, self.at)
 
     def hole(self, hole: Hole) -> None:
+        if self.at > self.sure_until:
+            raise _Unsure("a line that is continued with no space before its \\")
         if self.at < self.plain_until and hole.kind is not Kind.NUMBER:
             hole = Hole(Kind.PLAIN, self.plain_where, hole.ends_at)
         special = hole.after_name or hole.before_redirect or hole.in_braces or hole.may_be_command
@@ -129,6 +134,8 @@ class _Scanner:
                 redirecting = character in "<>" or (redirecting and character in " \t")
                 has_command = has_command and character in " \t<>"
                 if character == "\n":
+                    if depth and self.heredocs:
+                        raise _Unsure("a $(...) that runs on past the line that starts a here-document")
                     self.heredoc_bodies()
             else:
                 word = self.word(depth, may_be_command=not has_command and not redirecting)
@@ -175,16 +182,22 @@ class _Scanner:
                     )
                 )
             elif character in "'\"":
-                alone = not before and self.text[self.at + 1 : self.at + 3] == _HOLE + character
-                alone = alone and self.text[self.at + 3 : self.at + 4] in _SEPARATORS
+                alone = not before and self.holds_only_a_value(self.at)
                 self.single(alone) if character == "'" else self.double(depth, alone)
             elif self.ahead("$'"):
-                self.ansi()
+                self.ansi(not before and self.holds_only_a_value(self.at + 1))
             elif not self.expansion(depth):
                 if character == "[" and re.fullmatch(r"[\w\0]*", before) and (before or following not in " [\t"):
                     self.restrict(self.text.find("]", self.at), "in an array subscript")
                 self.at += 1
         return self.text[start : self.at]
+
+    def holds_only_a_value(self, quote: int) -> bool:
+        """Whether the quote that opens at `quote` closes right after one value, and the word with it."""
+        return (
+            self.text.startswith(_HOLE + self.text[quote], quote + 1)
+            and self.text[quote + 3 : quote + 4] in _SEPARATORS
+        )
 
     def single(self, alone: bool) -> None:
         end = self.text.find("'", self.at + 1)
@@ -192,11 +205,11 @@ class _Scanner:
             raise _unclosed("a single quote")
         self.holes_until(end + 1, Hole(Kind.SINGLE, alone=alone))
 
-    def ansi(self) -> None:
+    def ansi(self, alone: bool) -> None:
         found = re.compile(r"\$'(?:[^'\\]|\\[^\0])*'").match(self.text, self.at)
         if not found:
             raise _unclosed("a $' quote")
-        self.holes_until(found.end(), Hole(Kind.ANSI))
+        self.holes_until(found.end(), Hole(Kind.ANSI, alone=alone))
 
     def double(self, depth: int, alone: bool = False) -> None:
         self.at += 1
@@ -262,6 +275,8 @@ class _Scanner:
             raise Refusal("a value cannot be the word that ends a here-document. Write that word out.")
         if not found or depth:
             raise _Unsure("a here-document inside $(...)")
+        if not _DELIMITER.fullmatch(found[2]) or self.text.startswith("\\", found.end()):
+            raise _Unsure("a here-document that ends at so unusual a word")
         delimiter = re.sub(r"""['"\\]""", "", found[2])
         self.heredocs.append((delimiter, delimiter != found[2], bool(found[1])))
         self.at = found.end()

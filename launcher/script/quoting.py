@@ -33,7 +33,7 @@ def fill(literals: tuple[str, ...], values: Sequence[str | list[str]]) -> str:
             pieces += (value, literal)
         elif hole.alone and value == []:
             # Like "$@", an empty list that is all there is between two quotes gives no word.
-            pieces[-1] = pieces[-1][:-1]
+            pieces[-1] = pieces[-1][: -2 if hole.kind is Kind.ANSI else -1]
             pieces += ("", literal[1:])
         elif value == [] and hole.kind is Kind.WORD and not hole.glued and re.search(r"(?<!\\) \Z", pieces[-1]):
             pieces[-1] = pieces[-1][:-1]  # leave no double space

@@ -36,8 +36,8 @@ class Items(list["Node"]):
 
 
 class Mapping(dict[str, "Node"]):
-    def __init__(self, place: Place) -> None:
-        super().__init__()
+    def __init__(self, place: Place, fields: dict[str, Node] | None = None) -> None:
+        super().__init__(fields or {})
         self.place = place
 
 
@@ -52,11 +52,10 @@ def merge(base: Node | None, over: Node, *, null_removes: bool = False) -> Node:
     """`over` laid over `base`: mappings merge, and all else replaces. Neither is changed."""
     if not (isinstance(base, Mapping) and isinstance(over, Mapping)):
         return over
-    merged = Mapping(over.place)
-    merged.update(base)
+    merged = Mapping(over.place, base)
     for key, value in over.items():
-        if null_removes and is_null(value):
-            merged.pop(key, None)
+        if null_removes and is_null(value) and key in base:
+            del merged[key]
         else:
             merged[key] = merge(base.get(key), value, null_removes=null_removes)
     return merged
@@ -152,8 +151,7 @@ class _Reader:
         node: Node
         if isinstance(event, yaml.ScalarEvent):
             quoted = bool(event.style) or (event.tag or "").endswith(":str")
-            several_lines = event.end_mark.line > event.start_mark.line  # type: ignore[union-attr]
-            node = Scalar(event.value, place, quoted, several_lines and event.style not in ("|", '"'))
+            node = Scalar(event.value, place, quoted, _is_folded(event))
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Items(place)
             while not isinstance(item := next(self.events), yaml.SequenceEndEvent):
@@ -200,7 +198,12 @@ class _Reader:
         return mapping
 
 
+def _is_folded(event: Any) -> bool:
+    return bool(event.end_mark.line > event.start_mark.line and event.style not in ("|", '"'))
+
+
 _HINTS = (
+    (r"[\[{]{50}", "Values are nested too deeply. Flatten them."),
     (r"\t", "YAML does not take tabs here. Use spaces."),
     (r"^\s*[\u00a0\u3000]", "The line is indented with non-breaking spaces. Use plain spaces."),
     (r'".*\\', "In double quotes a backslash starts an escape. Use single quotes, or a | block."),

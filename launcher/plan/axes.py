@@ -7,19 +7,17 @@ import math
 import re
 from collections.abc import Callable, Iterator
 
-from launcher.errors import Place, Refusal, suggest
+from launcher.errors import Refusal
 from launcher.files.yamltree import Node, Scalar
 from launcher.plan.point import Point
 from launcher.plan.stage import Stage
 from launcher.sweep import convert, syntax
 from launcher.sweep.compiled import Compiled
-from launcher.sweep.overriding import Picks
+from launcher.sweep.picks import Axis, Picks, as_axis
 from launcher.sweep.scope import Scope
-from launcher.sweep.values import Plain, Record, Value, is_none, label, number
+from launcher.sweep.values import Plain, Value, is_none, number
 
 MAX_JOBS = 2_000_000
-
-Axis = dict[str, Value]  # each value under its label, in order
 
 
 class Axes:
@@ -33,9 +31,7 @@ class Axes:
     def __getitem__(self, name: str) -> Axis:
         if name not in self._read:
             node = self._scope.study.axes[name]
-            self._read[name] = _compile(self._scope, node)[0](None)
-            if not self._read[name]:
-                raise Refusal("the axis has no values. Give it at least one.", node.place)
+            self._read[name] = _filled(_compile(self._scope, node)[0](None), node)
         return self._read[name]
 
     def check_size(self, stages: list[Stage]) -> None:
@@ -68,7 +64,7 @@ class Axes:
             else:
                 varying[name], is_constant = _compile(stage.scope, own)
                 if is_constant:
-                    fixed[name] = varying.pop(name)(Point(stage, {}, {}))
+                    fixed[name] = _filled(varying.pop(name)(Point(stage, {}, {})), own)
         _check(self._points + math.prod(map(len, fixed.values())), stage)
         if not varying:
             labels = itertools.product(*fixed.values())
@@ -93,6 +89,12 @@ def about(point: Point, refusal: Refusal) -> Refusal:
     if point.params and str(point) not in refusal.message:
         refusal.message += f"\n  in the job {point}"
     return refusal.at(point.stage.node.place)
+
+
+def _filled(axis: Axis, node: Node) -> Axis:
+    if not axis:
+        raise Refusal("the axis has no values. Give it at least one.", node.place)
+    return axis
 
 
 def _check(points: int, stage: Stage) -> None:
@@ -127,44 +129,7 @@ def _compile(scope: Scope, node: Node) -> tuple[Callable[[Point | None], Axis], 
     if isinstance(node, Scalar) and not node.quoted and re.match(r"range\(|[^$]*,", node.text):
         raise Refusal("an axis is a list. Write [a, b], or ${range:START,STOP}.", node.place)
     compiled = scope.compile(node, (scope.study.config, scope.study.sweep, scope.study.axes))
-    if isinstance(node, Picks) and (node.override.glob or _may_hold_records(node.among)):
-        among = scope.compile(node.among)
-        given, picks = compiled, node
-        compiled = Compiled(lambda p: _picked(picks, given.read(p), among.read(p)), "", [given, among])
-    return compiled.reader(lambda value: _axis(value, node.place), node.place), compiled.constant
-
-
-def _may_hold_records(node: Node) -> bool:
-    """An axis that is being replaced is read only if the new values might be its keys."""
-    if isinstance(node, Scalar):
-        return node.text.startswith("${") and not node.text.startswith(("${range:", "${glob:", "${lines:"))
-    return isinstance(node, dict)
-
-
-def _picked(picks: Picks, given: Value, among: Value) -> Value:
-    known = _axis(among, picks.among.place)
-    if pattern := picks.override.glob:
-        return [known[key] for key in pattern.filter(list(known))]
-    if not any(isinstance(value, Record) for value in known.values()):
-        return given
-    assert isinstance(given, list)
-    for key in map(label, given):
-        if key not in known:
-            raise Refusal(f'the axis has no record "{key}". {suggest(key, known)}')
-    return [known[label(key)] for key in given]
-
-
-def _axis(value: Value, place: Place) -> Axis:
-    if isinstance(value, dict):
-        records: Axis = {}
-        for key, fields in value.items():
-            if not (isinstance(fields, dict) or is_none(fields)):
-                raise Refusal(f'"{key}" must be a record. Write {key}: {{value: {label(fields)}}}.', place)
-            records[key] = Record(key, fields if isinstance(fields, dict) else {})
-        return records
-    axis: Axis = {}
-    for item in value if isinstance(value, list) else [] if is_none(value) else [value]:
-        if (key := label(item)) in axis:
-            raise Refusal(f'the value "{key[:80]}" is there twice. Keep one.', place)
-        axis[key] = item
-    return axis
+    if isinstance(node, Picks):
+        given, among, picks = compiled, scope.compile(node.among), node
+        compiled = Compiled(lambda p: picks.values(given.read(p), among.read(p)), "", [given, among])
+    return compiled.reader(lambda value: as_axis(value, node.place), node.place), compiled.constant

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from launcher.errors import Refusal
-from launcher.files.yamltree import Node
+from launcher.files.yamltree import Node, is_null
 from launcher.plan.command import Command
 from launcher.plan.ids import safe_id
 from launcher.plan.job import ALL_GPUS, Job, Output, Resources
@@ -48,7 +48,11 @@ class Builder:
             "config": to_data,
         }
         self._limits = {
-            name: {key: scope.compile(value, (node, output)) for key, value in output.items() if key != "path"}
+            name: {
+                key: scope.compile(value, (node, output))
+                for key, value in output.items()
+                if key != "path" and not is_null(value)
+            }
             for name, output in stage.outputs.items()
         }
         parts = [self.run.compiled, *([self.setup.compiled] if self.setup else []), *self._extras.values()]

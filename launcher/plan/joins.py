@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from functools import cached_property
 
-from launcher.errors import Refusal, listing
+from launcher.errors import Refusal
 from launcher.plan.axes import Axes, about
-from launcher.plan.point import Link, Point
+from launcher.plan.point import Point
 from launcher.plan.stage import Edge, Stage
 from launcher.sweep import convert
 from launcher.sweep.values import Value, label, number
@@ -74,16 +75,16 @@ class _Index:
         self.groups: dict[tuple[str, ...], list[Point]] = {}
         for point in points:
             self.groups.setdefault(tuple([point.params[axis] for axis in axes]), []).append(point)
-        self._spellings: list[dict[str | float, str]] = []
 
-    def spelt(self, position: int, value: str) -> str:
-        """How the parent's axis spells `value`: a computed 1 finds 01 or 1.0."""
-        if not self._spellings:
-            for column in zip(*self.groups, strict=True):
-                numbers = {found: text for text in column if (found := number(text)) is not None}
-                self._spellings.append({**numbers, **{text: text for text in column}})  # type: ignore[dict-item]
-        known = self._spellings[position] if self._spellings else {}
-        return known.get(value) or known.get(value if (found := number(value)) is None else found, value)
+    @cached_property
+    def _spellings(self) -> list[dict[str | float | None, str]]:
+        columns = zip(*self.groups, strict=True)
+        return [{key: text for text in column for key in (number(text), text)} for column in columns]
+
+    def spelt(self, position: int, value: Value) -> str | None:
+        """How the parent's axis spells `value`, if it has it: a computed 1 finds 01 or 1.0."""
+        known, text = self._spellings[position] if self.groups else {}, label(value)
+        return known.get(text) if text in known or number(text) is None else known.get(number(text))
 
 
 class _Joiner:
@@ -101,18 +102,20 @@ class _Joiner:
             except Refusal as refusal:
                 raise about(point, refusal) from None
 
-    def _finder(self, stage: Stage, edge: Edge) -> Callable[[Point], Link]:
+    def _finder(self, stage: Stage, edge: Edge) -> Callable[[Point], list[Point]]:
         index = _Index(self.points[edge.parent], edge.bound)
         optional, tolerant = _flag(stage, edge, "optional"), _flag(stage, edge, "any")
         at = {axis: stage.reader(edge.at, axis, lambda value: value, None) for axis in edge.at}
 
         def options(position: int, value: Value) -> list[str]:
-            whole = index.spelt(position, label(value))
-            if isinstance(value, list) and not any(key[position] == whole for key in index.groups):
-                return list(dict.fromkeys(index.spelt(position, label(item)) for item in value))
-            return [whole]
+            if (found := index.spelt(position, value)) is not None:
+                return [found]
+            if not isinstance(value, list):
+                return [label(value)]
+            edge.fan_in = True
+            return list(dict.fromkeys(option for item in value for option in options(position, item)))
 
-        def find(point: Point) -> Link:
+        def find(point: Point) -> list[Point]:
             if at:
                 wanted = [
                     options(position, at[axis](point)) if axis in at else [point.params[axis]]
@@ -132,12 +135,10 @@ class _Joiner:
                     f"the sweep has more than {MAX_EDGES:,} dependencies. Put a stage with no axes in between.",
                     edge.place,
                 )
-            if len(parents) > 1 and not edge.fan_in:
-                raise Refusal('"at" gives several values here. Write them as a list, or with ${range:...}.', edge.place)
             any_end = tolerant(point)
             for parent in parents:
                 point.waits[parent] = any_end and point.waits.get(parent, True)
-            return Link(parents, edge.fan_in)
+            return parents
 
         return find
 
@@ -163,8 +164,9 @@ def _parents_first(points: list[Point]) -> list[Point]:
                 ordered[path.popitem()[0]] = None
             elif parent in path:
                 cycle = [*list(path)[list(path).index(parent) :], parent]
+                steps = " -> ".join(map(str, cycle[:8])) + " ..." * (len(cycle) > 8)
                 raise Refusal(
-                    f"jobs wait for one another in a cycle: {listing(map(str, cycle), 8).replace('), ', ') -> ')}. "
+                    f"jobs wait for one another in a cycle: {steps}. "
                     'Remove one "after", or use "at" to name an earlier job.',
                     point.stage.given["after"].place,
                 )
@@ -176,14 +178,21 @@ def _parents_first(points: list[Point]) -> list[Point]:
 def _pass_over_dropped(point: Point) -> None:
     """Drop a job with its dropped parents or, across an optional edge, wait for their parents instead."""
     assert point.links is not None
-    for alias, link in point.links.items():
-        kept = [parent for parent in link.points if not parent.dropped]
-        if len(kept) < len(link.points):
-            if not kept and not _flag(point.stage, point.stage.edges[alias], "optional")(point):
-                point.dropped = True
-            point.links[alias] = link._replace(points=kept)
+    edges = point.stage.edges
+    lost = [alias for alias, parents in point.links.items() if any(parent.dropped for parent in parents)]
+    passed: set[Point] = set()
+    for alias in lost:
+        parents = point.links[alias]
+        point.links[alias] = [parent for parent in parents if not parent.dropped]
+        if _flag(point.stage, edges[alias], "optional")(point):
+            passed.update(parents)
+        elif not point.links[alias]:
+            point.dropped = True
     waits: dict[Point, bool] = {}
     for parent, any_end in point.waits.items():
-        for ancestor, theirs in parent.waits.items() if parent.dropped else [(parent, False)]:
-            waits[ancestor] = (any_end or theirs) and waits.get(ancestor, True)
+        if not parent.dropped:
+            waits[parent] = any_end and waits.get(parent, True)
+        elif point.dropped or parent in passed:
+            for ancestor, theirs in parent.waits.items():
+                waits[ancestor] = (any_end or theirs) and waits.get(ancestor, True)
     point.waits = waits

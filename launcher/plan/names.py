@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from launcher.errors import Refusal, suggest
@@ -12,14 +13,15 @@ from launcher.files.yamltree import Mapping
 from launcher.plan.point import Point
 from launcher.rundir.layout import Layout
 from launcher.sweep import convert
-from launcher.sweep.compiled import Compiled
+from launcher.sweep.compiled import Compiled, constant
 from launcher.sweep.scope import JOB_NAMES, Key, Scope, UnknownName
 from launcher.sweep.values import Value, label, pick
 
 if TYPE_CHECKING:
-    from launcher.plan.stage import Edge, Stage
+    from launcher.plan.stage import Stage
 
 _JOB_FIELDS = ("id", "dir", "config", "python")
+_STRETCH = 5  # generations that are read in one recursion
 
 
 class StageScope(Scope):
@@ -110,7 +112,7 @@ class StageScope(Scope):
                 f'the stage {self.stage.name} has no output "{name}". {suggest(name, self.stage.outputs)}'
             )
         path = self.output_path(name)
-        return Compiled(lambda point: self._seen_from_here(path.read(point)), "out", [path], varies=True)
+        return Compiled(lambda point: self.seen_from_here(path.read(point)), "out", [path], varies=True)
 
     def output_path(self, name: str) -> Compiled:
         if name not in self._exported:
@@ -121,7 +123,7 @@ class StageScope(Scope):
             )
         return self._exported[name]
 
-    def _seen_from_here(self, path: Value) -> Value:
+    def seen_from_here(self, path: Value) -> Value:
         """A job with a `cwd` of its own cannot use paths that are relative to the root."""
         if "cwd" in self.stage.given and isinstance(path, str) and not path.startswith("@job."):
             return os.path.join(self.study.root, path)
@@ -132,56 +134,97 @@ class StageScope(Scope):
         if alias not in edges:
             advice = suggest(alias, edges) if edges else 'Name it in "after".'
             raise UnknownName(f'the stage {self.stage.name} has no parent "{alias}". {advice}')
-        edge, source = edges[alias], f"parent.{alias}.{name}"
-        other = edge.parent
-        known = [*other.outputs, *other.over, *other.vars]
+        edge = edges[alias]
+        known = [*edge.parent.outputs, *edge.parent.over, *edge.parent.vars]
         if name not in known and name not in self.study.vars:
-            raise UnknownName(f'the stage {other.name} has no output, var or axis "{name}". {suggest(name, known)}')
-        keys = [Compiled(lambda _, key=key: key, key) if isinstance(key, str) else key for key in rest]  # type: ignore[misc]
+            raise UnknownName(
+                f'the stage {edge.parent.name} has no output, var or axis "{name}". {suggest(name, known)}'
+            )
+        keys = [Compiled(constant(key).read, key) if isinstance(key, str) else key for key in rest]
         default = None if edge.default is None else self.compile(edge.default, (self.stage.node,))
-        is_output = name in other.outputs
-        # The parent may be this very stage, so its side is compiled when it is first read.
-        theirs: list[Compiled] = []
+        value = _ParentValue(self, alias, name, keys, default)
+        return Compiled(value.read, value.source, [*keys, *([default] if default else [])], varies=True)
 
-        def of(parent: Point, point: Point) -> Value:
-            if not theirs:
-                theirs.append(other.scope.output_path(name) if is_output else other.scope.lookup([name]))
-            value = theirs[0].read(parent if point.real else parent.twin())
-            point.uses_job |= parent.uses_job
-            return inside(self._seen_from_here(value) if is_output else value, point)
 
-        def inside(value: Value, point: Point) -> Value:
-            for key in keys if not edge.fan_in or index is None else ():
-                value = pick(value, label(key.read(point)), source)
+class _ParentValue:
+    """`parent.ALIAS.NAME`, followed by `keys`."""
+
+    def __init__(self, scope: StageScope, alias: str, name: str, keys: list[Compiled], default: Compiled | None):
+        self.scope, self.alias, self.name, self.keys, self.default = scope, alias, name, keys, default
+        self.edge = scope.stage.edges[alias]
+        self.source = f"parent.{alias}.{name}"
+        self.is_output = name in self.edge.parent.outputs
+        self._depth = 0
+        self._read_ahead: dict[Point, Value] = {}
+
+    @cached_property
+    def theirs(self) -> Compiled:
+        """The parent may be this very stage, so its side is compiled when it is first read."""
+        scope = self.edge.parent.scope
+        return scope.output_path(self.name) if self.is_output else scope.lookup([self.name])
+
+    def read(self, point: Point) -> Value:
+        if point.links is None:
+            raise Refusal(f"{self.source} is not known yet here. Build this value from axes and vars.")
+        if point.blind and self.edge.fan_in:
+            return [f"@{self.source}@"]
+        value: Value
+        if parents := point.links[self.alias]:
+            values = [self._of(parent, point) for parent in parents]
+            value = values if self.edge.fan_in else values[0]
+        elif self.edge.fan_in and not self.default:
+            return []
+        elif not isinstance(value := self._stand_in(point), dict):
             return value
-
         # After a fan-in, a number picks one of the parents and a name picks a field of each.
-        index = rest[0] if rest and isinstance(rest[0], str) and rest[0].lstrip("-").isdecimal() else None
+        for key in self.keys:
+            value = pick(value, label(key.read(point)), self.source)
+        return value
 
-        def read(point: Point) -> Value:
-            if point.links is None:
-                raise Refusal(f"{source} is not known yet here. Build this value from axes and vars.")
-            if point.blind and edge.fan_in:
-                return [f"@{source}@"]
-            parents = point.links[alias].points
-            if not parents and (default or not edge.fan_in):
-                value = _stand_in(edge, default, name, point)
-                return inside(value, point) if isinstance(value, dict) else value
-            if not edge.fan_in:
-                return of(parents[0], point)
-            value = [of(parent, point) for parent in parents]
-            for key in keys if index is not None else ():
-                value = pick(value, label(key.read(point)), source)
-            return value
+    def _of(self, parent: Point, point: Point) -> Value:
+        value = self._in_stretches(parent if point.real else parent.twin())
+        point.uses_job |= parent.uses_job
+        return self.scope.seen_from_here(value) if self.is_output else value
 
-        return Compiled(read, source, [*keys, *([default] if default else [])], varies=True)
+    def _in_stretches(self, parent: Point) -> Value:
+        """A value that each round takes from the one before can reach deeper than Python's stack."""
+        if self._depth:
+            return self._step(parent)
+        todo = [parent]
+        try:
+            while todo:
+                try:
+                    self._read_ahead[todo[-1]] = self._step(todo[-1])
+                    todo.pop()
+                except _TooDeep as deep:
+                    if deep.args[0] is not self:
+                        raise
+                    todo.append(deep.args[1])
+            return self._read_ahead[parent]
+        finally:
+            self._read_ahead.clear()
+
+    def _step(self, parent: Point) -> Value:
+        if parent in self._read_ahead:
+            return self._read_ahead[parent]
+        if self._depth == _STRETCH:
+            raise _TooDeep(self, parent)
+        self._depth += 1
+        try:
+            return self.theirs.read(parent)
+        finally:
+            self._depth -= 1
+
+    def _stand_in(self, point: Point) -> Value:
+        if self.default is None:
+            raise Refusal(
+                f'{point} has no {self.edge.parent.name} parent to take "{self.name}" from. '
+                'Give this entry a "default".',
+                self.edge.place,
+            )
+        value = self.default.read(point)
+        return pick(value, self.name, "default") if isinstance(self.edge.default, Mapping) else value
 
 
-def _stand_in(edge: Edge, default: Compiled | None, name: str, point: Point) -> Value:
-    if default is None:
-        raise Refusal(
-            f'{point} has no {edge.parent.name} parent to take "{name}" from. Give this entry a "default".',
-            edge.place,
-        )
-    value = default.read(point)
-    return pick(value, name, "default") if isinstance(edge.default, Mapping) else value
+class _TooDeep(Exception):
+    """Holds a `_ParentValue`, and the ancestor at which to read it first."""

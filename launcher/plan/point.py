@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from launcher.sweep.values import Value
 
 if TYPE_CHECKING:
     from launcher.plan.stage import Stage
-
-
-class Link(NamedTuple):
-    """A job's parents through one entry of `after`."""
-
-    points: list[Point]
-    fan_in: bool
 
 
 class Point:
@@ -30,7 +23,7 @@ class Point:
         self.stage = stage
         self.axes = axes
         self.params = params
-        self.links: dict[str, Link] | None = None  # by their name under `parent`; None before the join
+        self.links: dict[str, list[Point]] | None = None  # by their name under `parent`; None before the join
         self.waits: dict[Point, bool] = {}  # every parent, and whether any end of it will do
         self.id: str | None = None
         self.memo: dict[object, Value] = {}

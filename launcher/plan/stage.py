@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from launcher.errors import Place, Refusal, suggest
-from launcher.files.yamltree import Mapping, Node, Scalar, is_null
+from launcher.files.yamltree import Mapping, Node, is_null
 from launcher.plan.names import StageScope
 from launcher.plan.point import Point
 from launcher.sweep import convert, schema
@@ -18,14 +19,15 @@ from launcher.sweep.values import Value
 T = TypeVar("T")
 
 
-class Edge(NamedTuple):
+@dataclass
+class Edge:
     """One entry of `after`."""
 
     parent: Stage
     node: Mapping
     at: Mapping
     bound: tuple[str, ...]  # the parent's axes that a child fixes, in the parent's order
-    fan_in: bool
+    fan_in: bool  # the join also sets it, if "at" turns out to give a list
     default: Node | None
     place: Place
 
@@ -42,6 +44,7 @@ class Stage:
         self.outputs = {
             output: _long_form(value, "path", schema.OUTPUT_KEYS)
             for output, value in schema.check_names(schema.section(node, "outputs")).items()
+            if not is_null(value)
         }
         self.scope = StageScope(self)
         if "run" not in self.given:
@@ -106,18 +109,12 @@ class Stage:
                 f'{{stage: {parent.name}, all: true}}; to choose some, use "at".',
                 node.place,
             )
-        several = any(not isinstance(value, Scalar) or "${range:" in value.text for value in at.values())
-        fan_in = several or len(bound) < len(parent.over)
-        return Edge(parent, node, at, bound, fan_in, node.get("default"), node.place)
+        return Edge(parent, node, at, bound, len(bound) < len(parent.over), node.get("default"), node.place)
 
 
 def _long_form(node: Node, main_key: str, keys: tuple[str, ...]) -> Mapping:
     """`x` is short for `{main_key: x}`."""
-    if isinstance(node, Mapping):
-        found = schema.mapping(node, keys)
-    else:
-        found = Mapping(node.place)
-        found[main_key] = node
+    found = schema.mapping(node, keys) if isinstance(node, Mapping) else Mapping(node.place, {main_key: node})
     if schema.given(found, main_key) is None:
         raise Refusal(f"this needs a {main_key}. Write {{{main_key}: ...}}.", node.place)
     return found

@@ -98,6 +98,7 @@ def _value(result: Any) -> Value:
     if isinstance(result, _Word):
         return Plain(result)
     if isinstance(result, str):
+        result.encode()  # an escape can spell half of a character
         return result
     if isinstance(result, bool) or result is None:
         return Plain(json.dumps(result))
@@ -113,6 +114,8 @@ def _value(result: Any) -> Value:
 def _size(value: Any) -> int:
     if isinstance(value, list | tuple):
         return 1 + sum(map(_size, value))
+    if isinstance(value, dict):
+        return _size(list(value.items()))
     return len(value) if isinstance(value, str) else 1
 
 
@@ -153,6 +156,30 @@ def _range(*bounds: int) -> list[int]:
     return list(range(*bounds))
 
 
+def _round(value: Any, ndigits: int | None = None) -> Any:
+    _check_size(ndigits is not None and abs(ndigits) > MAX_BITS)
+    return round(value, ndigits)
+
+
+def _sum(items: Any, start: Any = 0) -> Any:
+    _check_size(isinstance(start, list | tuple) and len(items) * _size(items) > 100 * MAX_ITEMS)
+    return sum(items, start)
+
+
+def _method(owner: Any, name: str, /, *arguments: Any, **options: Any) -> Any:
+    if name == "replace" and isinstance(owner, str) and len(arguments) > 1:
+        _check_size(owner.count(arguments[0]) * _size(arguments[1]) > MAX_ITEMS)
+    if name == "join" and arguments:
+        _check_size(_size(owner) * len(arguments[0]) > MAX_ITEMS)
+    found = getattr(owner, name)(*arguments, **options)
+    return list(found) if name in ("items", "keys", "values") else found
+
+
+def _format_spec(spec: str) -> str:
+    _check_size(bool(re.search(r"\d{5}", spec)))
+    return spec
+
+
 def _hash(*values: Any) -> int:
     """The same in every process and release, and small enough for a seed."""
     text = json.dumps(_value(values), sort_keys=True)
@@ -160,13 +187,15 @@ def _hash(*values: Any) -> int:
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{f.__name__: f for f in (abs, all, any, bool, float, int, len, list, max, min, round, sorted, str, sum)},
+    **{f.__name__: f for f in (abs, all, any, bool, float, int, len, list, max, min, sorted, str)},
     **{f.__name__: f for f in (math.ceil, math.exp, math.floor, math.log, math.log2, math.log10, math.sqrt)},
     "basename": lambda path: os.path.basename(str(path)),
     "dirname": lambda path: os.path.dirname(str(path)),
     "stem": lambda path: os.path.splitext(os.path.basename(str(path)))[0],
     "hash": _hash,
     "range": _range,
+    "round": _round,
+    "sum": _sum,
 }
 _OPERATORS = {
     **{op: f for op, f in simpleeval.DEFAULT_OPERATORS.items() if op not in (ast.LShift, ast.BitXor)},
@@ -190,6 +219,8 @@ class Expression:
         self.shown = shown
         if len(source) > MAX_SOURCE:
             raise Refusal(f"the expression is longer than {MAX_SOURCE:,} characters. Move parts of it to vars.")
+        if _SLOT.search(shown):
+            raise Refusal(f'"{shown}" uses a name that is reserved. Choose another.')
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -202,10 +233,23 @@ class Expression:
                 "Write it as in Python: n > 50 and dataset == 'isic'."
             ) from None
         self.names = binder.names
-        self._machine = simpleeval.EvalWithCompoundTypes(_OPERATORS, dict(_FUNCTIONS))
+        self._machine = simpleeval.EvalWithCompoundTypes(_OPERATORS, {**_FUNCTIONS, **self._guards()})
+        self._made = 0
+
+    def _guards(self) -> dict[str, Callable[..., Any]]:
+        """What `_Binder` calls in the places where a value can grow."""
+
+        def item(value: Any) -> Any:
+            self._made += _size(value)
+            _check_size(self._made > MAX_ITEMS)
+            return value
+
+        return {"method": _method, "format_spec": _format_spec, "item": item}
 
     def evaluate(self, read: Callable[[int], Value]) -> Value:
         """`read` gives the value in a slot. A branch that is not taken reads nothing."""
+        outer = self._machine.names, self._made  # a value may need this same expression at a parent
+        self._made = 0
         self._machine.names = lambda node: _operand(read(int(node.id[6:-2])))
         try:
             return _value(self._machine.eval(self.shown, self._tree))
@@ -216,6 +260,8 @@ class Expression:
             *(TypeError, ValueError, RecursionError),
         ) as error:
             problem = re.sub(r"_(Int|Float)\b", "number", re.sub(r"\b(Plain|Record|_Word)\b", "str", str(error)))
+        finally:
+            self._machine.names, self._made = outer
         raise Refusal(f'"{self.shown}" cannot be worked out: {problem}. Check the values that it uses.')
 
 
@@ -231,17 +277,17 @@ class _Binder(ast.NodeTransformer):
                 raise SyntaxError("a power is written **, not ^")
             if not isinstance(node, _SYNTAX):
                 raise SyntaxError(f"{type(node).__name__} is not available")
-            if isinstance(node, ast.FormattedValue) and node.format_spec:
-                _check_width(node.format_spec)
 
     def dotted(self, node: ast.AST) -> tuple[str, ...] | None:
         if isinstance(node, ast.Name):
             return None if node.id in self.local or _SLOT.fullmatch(node.id) else (node.id,)
         if isinstance(node, ast.Attribute):
-            key = node.attr
-        elif isinstance(node, ast.Subscript) and isinstance(getattr(node.slice, "value", None), str):
-            key = node.slice.value  # type: ignore[attr-defined]
+            key: object = node.attr
+        elif isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+            key = node.slice.value
         else:
+            return None
+        if not isinstance(key, str) or _SLOT.search(key):
             return None
         owner = self.dotted(node.value)
         return owner and (*owner, key)
@@ -260,6 +306,7 @@ class _Binder(ast.NodeTransformer):
             targets = (name for loop in node.generators for name in ast.walk(loop.target))
             self.local = outer | {name.id for name in targets if isinstance(name, ast.Name)}
             self.generic_visit(node)
+            node.elt = _call("item", node.elt)
             self.local = outer
             return node
         return super().visit(node)
@@ -270,10 +317,15 @@ class _Binder(ast.NodeTransformer):
         pieces = enumerate(_SLOT.split(node.value))
         return ast.JoinedStr([ast.Name(slot(int(text))) if i % 2 else ast.Constant(text) for i, text in pieces])
 
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
+        self.generic_visit(node)
+        node.format_spec = node.format_spec and _call("format_spec", node.format_spec)
+        return node
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         function = node.func
         if isinstance(function, ast.Attribute) and function.attr in _METHODS:
-            function.value = self.visit(function.value)
+            node.func, node.args = ast.Name("method"), [function.value, ast.Constant(function.attr), *node.args]
         elif not (isinstance(function, ast.Name) and function.id in _FUNCTIONS):
             name = getattr(function, "id", getattr(function, "attr", ""))
             raise Refusal(f'no function is named "{name}". {suggest(name, sorted(_FUNCTIONS))}')
@@ -282,6 +334,5 @@ class _Binder(ast.NodeTransformer):
         return node
 
 
-def _check_width(spec: ast.AST) -> None:
-    if re.search(r"[0-9]{5}", ast.unparse(spec)):
-        raise SyntaxError("the format is too wide")
+def _call(function: str, argument: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name(function), [argument], [])

@@ -17,17 +17,18 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import OmegaConfBaseException
 
 from launcher.errors import Place, Refusal, listing, notice, suggest
+from launcher.files.text import read_text, shown
 from launcher.files.yamltree import Mapping, Node, Scalar, merge, scalars
 from launcher.sweep import overriding
 from launcher.sweep.overrides import Override, parse_override
 from launcher.sweep.request import Request
-from launcher.sweep.sources import SUFFIXES, Repository, Source
+from launcher.sweep.sources import Neighbours, Repository, Source
 from launcher.sweep.study import Study
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _PRIMARY = "config"
 _OWN_PRIMARY = "launcher-config"  # the packaged one, by a name that no user's file hides
-_OWN_KEYS = ("run_dir", "executor", "sweep")
+_GIVEN_FILE = "_file_.yaml"  # its own name might mean something to Hydra
 _TYPES = {"": OverrideType.CHANGE, "+": OverrideType.ADD, "~": OverrideType.DEL}
 
 
@@ -47,6 +48,7 @@ def compose(request: Request) -> Study:
         edits.apply(override)
     study = Study(composer.name, edits.config, request.directory)
     study.added, study.overridden = edits.added, edits.overridden
+    study.write_out_picks()
     return study
 
 
@@ -79,13 +81,9 @@ class _Composer:
             if chosen:
                 raise Refusal(f"the sweep is already given as {request.file}. Keep one.", chosen[0].place)
             file = os.path.join(request.directory, request.file)
-            # Its defaults list names its neighbours as if they were all in conf/sweep/.
-            folder = os.path.dirname(file)
-            names = [name for name in os.listdir(folder) if name.endswith(SUFFIXES)]
-            extra = {f"sweep/{key}": os.path.join(folder, n) for n in names for key in (n, os.path.splitext(n)[0])}
-            sources.insert(0, Source(os.devnull, {**extra, "sweep/_file_.yaml": file}))
+            sources.insert(0, Neighbours(os.path.dirname(file), {_GIVEN_FILE: file}))
             place = Place("command line", 0, request.file)
-            self.sweep = Override("+", "sweep", Scalar("_file_.yaml", place), place)
+            self.sweep = Override("+", "sweep", Scalar(_GIVEN_FILE, place), place)
         elif len(chosen) > 1 or (self.sweep and (self.sweep.several or self.sweep.value is None)):
             raise Refusal("name one sweep, as in +sweep=p1.", chosen[-1].place)
         self.file = request.file
@@ -127,15 +125,13 @@ class _Composer:
         try:
             self._defaults(_PRIMARY, [], skip_missing=False)
         except Refusal as refusal:
-            if not isinstance(refusal.__cause__, HydraException):
-                raise
-            tree = self.repository.tree(_PRIMARY)
-            if any(key in tree for key in _OWN_KEYS):
+            file = self.repository.file(_PRIMARY)
+            if re.search(r"^( *- +)?(run_dir|executor|sweep) *:", read_text(file), re.M):
                 return _PRIMARY
             with contextlib.suppress(Refusal):
                 self._defaults(_PRIMARY, [o for o in self.overrides if self._chooses_config(o) and not o.prefix])
                 return _PRIMARY
-            notice(f"{tree.place.file} is left out, as it cannot be composed here: {refusal.message}")
+            notice(f"{shown(file)} is left out, as it cannot be composed here: {refusal}")
             return _OWN_PRIMARY
         return _PRIMARY
 
@@ -155,13 +151,11 @@ class _Composer:
         files, known = self._defaults(primary, ordered, skip_missing=skip_missing)
         if "executor" not in listed and "executor" in self.repository.tree(primary):
             files.sort(key=lambda file: file[1] != "executor")  # the user's settings go over the group's
-        config: Node = self.repository.tree(primary)
-        config = Mapping(config.place)
+        config: Node = Mapping(self.repository.tree(primary).place)
         for path, package in files:
             tree = self.repository.tree(path)
             for key in reversed(package.split(".")) if package else ():
-                tree, inner = Mapping(tree.place), tree
-                tree[key] = inner
+                tree = Mapping(tree.place, {key: tree})
             config = merge(config, tree)
         assert isinstance(config, Mapping)
         config.pop("hydra", None)

@@ -13,15 +13,15 @@ from hydra.grammar.gen.OverrideLexer import CommonTokenStream, InputStream, Over
 from hydra.grammar.gen.OverrideParser import OverrideParser
 
 from launcher.errors import Place, Refusal
-from launcher.files.yamltree import MAX_DEPTH, Items, Mapping, Node, Scalar
+from launcher.files.yamltree import MAX_DEPTH, Items, Mapping, Node, Scalar, scalars
 from launcher.sweep.resolvers import number_range
 from launcher.sweep.values import label
 
 _SHAPE = re.compile(r"(\+\+|\+|~|)([^=]+)(?:=(.*))?", re.S)
 _STRUCTURE = re.compile(r"""[\[{'"]|(choice|range|glob|interval|sort|shuffle|tag|int|str|bool|float)\(""")
 # Hydra's lexer takes these only in quotes. They mean nothing to its grammar, so they pass in disguise.
-_FOREIGN = re.compile(r"[^ -~\t]|[~#;&!<>^`]")
-_DISGUISED = re.compile(r"Zq0([0-9a-f]{6})qZ")
+_FOREIGN = re.compile(r"[^ -~\t]|[~#;&!<>^`]|Z(?=q0)")
+_DISGUISED = re.compile(r"Zq0((?:0[0-9a-f]|10)[0-9a-f]{4})qZ")
 
 
 class Override(NamedTuple):
@@ -35,6 +35,8 @@ class Override(NamedTuple):
 
 def parse_override(word: str) -> Override:
     place = Place("command line", 0, word if len(word) <= 80 else word[:77] + "...")
+    if re.search("[\\ud800-\\udfff]", word):
+        raise Refusal("this is not UTF-8 text. Check the terminal's encoding.", place)
     shape = _SHAPE.fullmatch(word)
     if not shape or (shape[3] is None and shape[1] != "~"):
         raise Refusal("this is not an override. Write NAME=VALUE, with no space around the =.", place)
@@ -56,7 +58,10 @@ def parse_override(word: str) -> Override:
     except Refusal as refusal:
         raise refusal.at(place) from None
     if isinstance(parsed, types.Glob):
-        return Override(prefix, key, Items(place), place, several=True, glob=parsed)
+        include, exclude = (
+            [leaf.text for leaf in scalars(_node(patterns, place))] for patterns in (parsed.include, parsed.exclude)
+        )
+        return Override(prefix, key, Items(place), place, several=True, glob=types.Glob(include, exclude))
     if isinstance(parsed, types.ChoiceSweep):
         return Override(prefix, key, _node(parsed.list, place), place, several=True)
     return Override(prefix, key, _node(parsed, place), place)
@@ -123,9 +128,7 @@ def _node(value: Any, place: Place) -> Node:
     if isinstance(value, list):
         return Items(place, (_node(item, place) for item in value))
     if isinstance(value, dict):
-        mapping = Mapping(place)
-        mapping.update({_reveal(str(key)): _node(item, place) for key, item in value.items()})
-        return mapping
+        return Mapping(place, {_reveal(str(key)): _node(item, place) for key, item in value.items()})
     if isinstance(value, types.Sweep | types.Glob):
         raise Refusal("these values cannot be listed. Write them out, or use range(START,STOP,STEP).", place)
     return Scalar(

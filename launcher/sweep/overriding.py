@@ -7,17 +7,10 @@ from __future__ import annotations
 
 from launcher.errors import Place, Refusal, nearest, suggest
 from launcher.files.yamltree import Items, Mapping, Node, Scalar, is_null, merge
-from launcher.sweep import schema
+from launcher.sweep import picks, schema
 from launcher.sweep.overrides import Override
 
 Path = tuple[str, ...]
-
-
-class Picks(Items):
-    """Values given for an axis. If the axis turns out to hold records, they are keys `among` those."""
-
-    among: Node
-    override: Override
 
 
 def bare_names(config: Mapping) -> dict[str, list[Path]]:
@@ -45,6 +38,7 @@ class Edits:
     def __init__(self, config: Mapping, groups: list[str]) -> None:
         self.config = config
         self.groups = groups
+        self._axes: dict[Path, Node] = {}  # as they were, so that a later override can pick other records
         self.added: dict[str, Place] = {}
         self.overridden: dict[str, Place] = {}
 
@@ -89,7 +83,7 @@ class Edits:
             return self._replacement(node, here, override)
         key, below = rest[0], (*here, rest[0])
         if isinstance(node, Items):
-            if not key.isdecimal() or int(key) >= len(node):
+            if not key.isdecimal() or len(key) > 9 or int(key) >= len(node):
                 raise Refusal(f"{'.'.join(here)} is a list of {len(node)}. Give an index from 0, or a whole list.")
             item = self._edit(node[int(key)], below, rest[1:], override)
             return Items(node.place, [*node[: int(key)], *([] if item is None else [item]), *node[int(key) + 1 :]])
@@ -142,11 +136,11 @@ class Edits:
         is_own_axis = path[0] == "sweep" and "over" in path[2:4] and path[-1] != "over" and not path[-1].isdecimal()
         if (path[:2] == ("sweep", "axes") and len(path) == 3) or is_own_axis:
             if isinstance(value, Mapping) or old is None or (isinstance(value, Scalar) and "${" in value.text):
+                self._axes.pop(path, None)
                 return merge(old, value)
-            picks = Picks(override.place, value if isinstance(value, Items) else [value])
-            picks.among = old.among if isinstance(old, Picks) else old
-            picks.override = override
-            return picks
+            axis = self._axes.get(path, old)
+            self._axes[path] = merge(axis, old) if isinstance(old, Mapping) else axis
+            return picks.overridden(self._axes[path], value, override)
         if override.several and path != ("executor", "gpus"):
             raise Refusal(
                 f"{override.key} takes one value, not several. For a list write {override.key}=[a,b]; for text "

@@ -39,7 +39,7 @@ class Resolver(NamedTuple):
 def number_range(bounds: list[str]) -> list[Value]:
     """Like Python's range, in exact decimals: 0 to 0.4 by 0.1 is four values."""
     for bound in bounds:
-        if not math.isfinite(found if (found := number(bound)) is not None else math.nan):
+        if (found := number(bound)) is None or not abs(found) < math.inf:
             raise Refusal(f'"{bound}" is not a number. A range takes a stop, or a start, a stop and a step.')
     exact = [Decimal(str(number(bound))) for bound in bounds]
     start, stop, step = (Decimal(0), exact[0], Decimal(1)) if len(exact) == 1 else (*exact, Decimal(1))[:3]
@@ -82,19 +82,29 @@ def _glob(where: Surroundings, pattern: Value) -> Value:
     def natural(name: str) -> tuple[list[str | int], str]:
         return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", name))], name
 
+    for name in found:
+        if name != (readable := name.encode(errors="replace").decode()):
+            raise Refusal(f"the name of the file {readable} is not UTF-8. Rename it.")
     found.sort(key=natural)
     return [*dict.fromkeys(found)]
 
 
+def _file(where: Surroundings, path: Value) -> str:
+    file = os.path.join(where.root, convert.path(path))
+    if not os.path.exists(file):
+        raise Refusal(f"there is no file {shown(file)}. Check the path, which starts from the sweep's root.")
+    return file
+
+
 def _lines(where: Surroundings, path: Value) -> Value:
-    lines = read_text(os.path.join(where.root, convert.path(path))).split("\n")
+    lines = read_text(_file(where, path)).split("\n")
     return [Plain(line.strip()) for line in lines if line.strip()]
 
 
 def _table(where: Surroundings, path: Value) -> Value:
     from launcher.files.table import read_table
 
-    file = os.path.join(where.root, convert.path(path))
+    file = _file(where, path)
     records: list[Value] = []
     for row in read_table(file):
         column, key = next(iter(row.items()))
@@ -135,7 +145,9 @@ def _override_value(value: Value) -> str:
         return "{" + ",".join(f"{key}:{_override_value(item)}" for key, item in value.items()) + "}"
     if value is None or is_none(value):
         return "null"
-    keeps_its_type = isinstance(value, Plain) or isinstance(to_data(Plain(value)), str)
+    # Hydra reads more than YAML does as numbers and null: 1_0, NaN, nUll.
+    is_typed = re.fullmatch(r"[+-]?([0-9_.]+(e[+-]?[0-9_]+)?|inf|nan)|null|true|false", value, re.I)
+    keeps_its_type = not is_typed or (isinstance(value, Plain) and not isinstance(to_data(value), str))
     if keeps_its_type and re.fullmatch(r"[A-Za-z0-9_/+.%*@:-]+", value):
         return value
     # Hydra resolves ${ in a value, and reads backslashes as escapes only before that or a quote.
@@ -148,7 +160,12 @@ def _overrides(_: Surroundings, mapping: Value) -> Value:
 
 
 def _decode(_: Surroundings, value: Value) -> Value:
-    return literal(parse_yaml(value, "oc.decode")) if isinstance(value, str) and not is_none(value) else value
+    if not isinstance(value, str) or is_none(value):
+        return value
+    try:
+        return literal(parse_yaml(str(value), ""))
+    except Refusal as refusal:
+        raise Refusal(f'"{value[:80]}" cannot be decoded: {refusal.message}') from None
 
 
 RESOLVERS = {

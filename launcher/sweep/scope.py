@@ -13,7 +13,7 @@ from launcher.sweep import syntax
 from launcher.sweep.compiled import Compiled, constant
 from launcher.sweep.resolvers import RESOLVERS, literal
 from launcher.sweep.syntax import Argument, Call, Reference, Template
-from launcher.sweep.values import Plain, Value, label, pick, text
+from launcher.sweep.values import Plain, Value, bounded, label, pick, text
 
 if TYPE_CHECKING:
     from launcher.sweep.study import Study
@@ -34,7 +34,7 @@ class Scope:
 
     def __init__(self, study: Study) -> None:
         self.study = study
-        self.layers: list[Around] = [(study.config, study.sweep, study.vars), (study.config,)]
+        self.layers: list[tuple[Mapping, ...]] = [(study.config, study.sweep, study.vars), (study.config,)]
         self._compiled: dict[tuple[int, str], tuple[Node, Compiled]] = {}
         self._open: list[Node] = []
 
@@ -104,7 +104,12 @@ class Scope:
         reads = [hole.read for hole in holes]
         # Python reads 1_000 as a number, but "${n}_${m}" is never meant as one.
         kind = str if template.quoted or (holes and "_" in form) else Plain
-        return Compiled(lambda point: kind(form % tuple([text(read(point)) for read in reads])), form, holes)
+
+        def joined(point: Any) -> Value:
+            found = kind(form % tuple([text(read(point)) for read in reads]))
+            return found if len(found) < 10_000 else bounded(found)
+
+        return Compiled(joined, form, holes)
 
     def interpolation(self, part: Reference | Call, around: Around) -> Compiled:
         if isinstance(part, Call):
@@ -125,7 +130,7 @@ class Scope:
         if found := self.job_value(name, rest):
             return found
         layers = [layer for layer in self.layers if name in layer[-1]]
-        if len(layers) > 1 and self._open and layers[0][-1][name] is self._open[-1]:  # type: ignore[call-overload]
+        if len(layers) > 1 and self._open and layers[0][-1][name] is self._open[-1]:
             layers.pop(0)  # a stage's var may be built from the sweep's var of the same name
         if not layers:
             raise self._unknown(name, source)
@@ -136,7 +141,12 @@ class Scope:
         if not found.constant:
             self.study.used.add(name)
             return found
-        noted = Compiled(lambda point: self.study.used.add(name) or found.read(point), "", [found])  # type: ignore[func-returns-value]
+
+        def read(point: Any) -> Value:
+            self.study.used.add(name)
+            return found.read(point)
+
+        noted = Compiled(read, "", [found])
         noted.recipe = found.recipe
         return noted
 
@@ -158,10 +168,7 @@ class Scope:
     def _unknown(self, name: str, source: str) -> Refusal:
         if reason := self.explain(name):
             return UnknownName(reason)
-        known = [
-            *self.job_names(),
-            *(key for layer in self.layers for key in layer[-1] if isinstance(key, str)),
-        ]
+        known = [*self.job_names(), *(key for layer in self.layers for key in layer[-1])]
         match = "sweep.root" if name == "root" else nearest(name, known)
         advice = [f'Did you mean "{match}"?' if match else "Add it to vars."]
         if not source:
@@ -247,13 +254,13 @@ def _is_literal(node: Scalar) -> bool:
 
 
 def _list(items: list[Compiled]) -> Compiled:
-    return Compiled(lambda point: [item.read(point) for item in items], "[]", items)
+    return Compiled(lambda point: bounded([item.read(point) for item in items]), "[]", items)
 
 
 def _mapping(fields: dict[str, Compiled]) -> Compiled:
     keys = sorted(fields)
     return Compiled(
-        lambda point: {key: item.read(point) for key, item in fields.items()},
+        lambda point: bounded({key: item.read(point) for key, item in fields.items()}),
         repr(keys),
         map(fields.__getitem__, keys),
     )

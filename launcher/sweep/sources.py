@@ -49,11 +49,9 @@ class Source(FileConfigSource):
     def is_config(self, config_path: str) -> bool:
         return self.file(config_path) is not None
 
-    def is_group(self, config_path: str) -> bool:
-        return super().is_group(config_path) or any(name.startswith(f"{config_path}/") for name in self.extra)
-
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        return super().list(config_path, results_filter) if super().is_group(config_path) else []
+        names = super().list(config_path, results_filter) if self.is_group(config_path) else []
+        return [name.removesuffix(".yml") for name in names]
 
     def load_config(self, config_path: str) -> ConfigResult:
         file = self.file(config_path)
@@ -66,7 +64,28 @@ class Source(FileConfigSource):
         self.trees[config_path] = tree
         self.defaults_places[config_path] = tree.place if defaults is None else defaults.place
         config = OmegaConf.create({"defaults": _defaults_list(defaults)})
-        return ConfigResult(self.provider, self.full_path(), config, {"package": _package(text)})
+        # A whole config, as `--cfg job` prints it, needs no header.
+        is_whole = config_path.startswith("sweep/") and isinstance(tree.get("sweep"), Mapping) and "stages" not in tree
+        package = _package(text) or ("_global_" if is_whole else None)
+        return ConfigResult(self.provider, self.full_path(), config, {"package": package})
+
+
+class Neighbours(Source):
+    """The directory of a sweep file that is given by its path, seen as if it were conf/sweep/."""
+
+    def file(self, config_path: str) -> str | None:
+        group, _, rest = config_path.partition("/")
+        return super().file(rest) if group == "sweep" else None
+
+    def is_group(self, config_path: str) -> bool:
+        group, _, rest = config_path.partition("/")
+        return group == "sweep" and super().is_group(rest)
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        if not self.is_group(config_path):
+            return []
+        names = os.listdir(os.path.join(self.path, config_path.partition("/")[2]))
+        return [os.path.splitext(name)[0] for name in names if name.endswith(SUFFIXES)]
 
 
 class Repository(ConfigRepository):
@@ -83,6 +102,9 @@ class Repository(ConfigRepository):
             finally:
                 self.last_read = self.defaults_place(config_path) or self.last_read
         return self._loaded[config_path]
+
+    def file(self, config_path: str) -> str:
+        return next(file for source in self._ours if (file := source.file(config_path)))
 
     def tree(self, config_path: str) -> Mapping:
         return next(source.trees[config_path] for source in self._ours if config_path in source.trees)

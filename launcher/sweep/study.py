@@ -9,6 +9,7 @@ from functools import cached_property
 from launcher.errors import Place, Refusal, notice, suggest
 from launcher.files.yamltree import Mapping, Node
 from launcher.sweep import convert, schema
+from launcher.sweep.picks import Picks, as_axis, written_out
 from launcher.sweep.scope import JOB_NAMES, Scope
 from launcher.sweep.values import Value
 
@@ -42,7 +43,7 @@ class Study:
         return self._directory(self.config, "run_dir") or os.path.join(self.root, "runs", self.name)
 
     def _directory(self, owner: Mapping, key: str) -> str | None:
-        if key not in owner or (node := schema.given(owner, key)) is None:
+        if (node := schema.given(owner, key)) is None:
             return None
         if key in self._finding:
             raise Refusal("this value needs itself. Break the cycle.", node.place)
@@ -52,6 +53,14 @@ class Study:
         if found and os.path.exists(found) and not os.path.isdir(found):
             raise Refusal(f"{found} is a file. Name a directory.", node.place)
         return found
+
+    def write_out_picks(self) -> None:
+        """Put picked records in the place of their keys, so that the config says all by itself."""
+        for name, node in self.axes.items():
+            if isinstance(node, Picks):
+                among = self.scope.compile(node.among, (self.config, self.sweep, self.axes))
+                picked = as_axis(node.values(self.setting(node), among.read(None)), node.place)
+                self.axes[name] = written_out(picked, node.place)
 
     def setting(self, node: Node) -> Value:
         """The value of a node outside any job."""

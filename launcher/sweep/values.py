@@ -30,6 +30,8 @@ class Record(Plain):
 
 Value: TypeAlias = "str | list[Value] | dict[str, Value] | None"
 
+MAX_WEIGHT = 2_500_000
+
 BOOLEAN_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _DIGITS = r"[0-9]+(?:_[0-9]{3})*"
 _INTEGER = re.compile(rf"[+-]?{_DIGITS}")
@@ -95,6 +97,19 @@ def label(value: Value) -> str:
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{label(value[key])}" for key in sorted(value)) + "}"
     return "null" if value is None else str(value)
+
+
+def weight(value: Value) -> int:
+    """Roughly how many words `value` makes once it is written out."""
+    if isinstance(value, list | dict):
+        return 1 + sum(map(weight, value.values() if isinstance(value, dict) else value))
+    return 1 + len(value or "") // 16
+
+
+def bounded(value: Value) -> Value:
+    if weight(value) > MAX_WEIGHT:
+        raise Refusal("the value is too long once its templates are expanded. Repeat names less often.")
+    return value
 
 
 def pick(value: Value, key: str, owner: str) -> Value:

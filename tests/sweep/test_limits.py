@@ -1,0 +1,48 @@
+"""Without its limit, each of these would take hours or all the memory."""
+
+import pytest
+
+from tests.support.planning import one_stage, refusal
+
+
+def doubling(first, step, levels):
+    return f"vars:\n  v0: {first}\n" + "".join(f"  v{i + 1}: {step(i)}\n" for i in range(levels))
+
+
+@pytest.mark.parametrize(
+    ("top", "message"),
+    [
+        (doubling("&v0 [x]", lambda i: f"&v{i + 1} [*v{i}, *v{i}]", 40), "aliases expand"),
+        (doubling("x", lambda i: f"${{v{i}}}${{v{i}}}", 40), "templates expand"),
+        (doubling("x", lambda i: f"${{v{i}}}", 2000).replace("v40:", "v40: ${v2000}\n  old:"), "in a row"),
+        (doubling("${calc:'key * 900000'}", lambda i: f"${{v{i}}}${{v{i}}}", 15) + "  v40: ${v15}\n  key: k", "long"),
+        (doubling("${range:5000}", lambda i: f"['${{v{i}}}', '${{v{i}}}']", 15) + "  v40: ${v15}", "long"),
+        ("vars: {v40: " + "[" * 5000 + "]" * 5000 + "}", "nested"),
+        ("vars: {v40: '" + "${" * 5000 + "}" * 5000 + "'}", "nested"),
+        ("vars: {v40: '${range:1e15}'}", "range has more"),
+        ("#" * (17 << 20), "larger than"),
+    ],
+    ids=lambda value: value[:16],
+)
+def test_a_sweep_that_explodes_is_refused(project, top, message):
+    project.write("conf/sweep/s.yaml", one_stage("run: x ${v40}", top=top))
+    assert message in refusal(project)
+
+
+def test_too_many_jobs_are_refused(project):
+    axes = "axes: {a: '${range:1000}', b: '${range:1000}', c: '${range:1000}'}"
+    assert "1,000,000,000 jobs" in refusal(project, one_stage("over: [a, b, c]", top=axes))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("9 ** 9 ** 9", "'a' * 10 ** 12", "[[0] * 10 ** 5] * 10 ** 5", "range(10 ** 12)", "'%999999999d' % 1"),
+        *("('a' * 10 ** 5).replace('a', 'a' * 10 ** 5)", "('a' * 10 ** 5).join(['a'] * 10 ** 5)"),
+        *("round(1, -10 ** 9)", "f'{1:{10 ** 10}}'", "[range(10 ** 5) for i in range(9000)]"),
+        *("[{1: 'a' * 10 ** 5}] * 10 ** 5", "sum([[0]] * 400000, [])", "1+" * 4000 + "1", "(" * 300 + ")" * 300),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_an_expression_that_explodes_is_refused(project, expression):
+    assert refusal(project, {"stages": {"job": {"run": "x", "when": expression}}}).startswith("conf/sweep/s.yaml:4")

@@ -19,6 +19,7 @@ MAX_ALIASED_VALUES = 100_000
 
 NULL_WORDS = frozenset({"", "~", "null", "Null", "NULL"})
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
+_FALSE_SPACE = re.compile(r"[\w-]+:[\u00a0\u3000]")
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -151,6 +152,10 @@ class _Reader:
         node: Node
         if isinstance(event, yaml.ScalarEvent):
             quoted = bool(event.style) or (event.tag or "").endswith(":str")
+            if not quoted and _FALSE_SPACE.match(event.value):
+                raise Refusal(
+                    "a non-breaking space follows the colon. Use a plain space.", self.place(event, place.key)
+                )
             node = Scalar(event.value, place, quoted, _is_folded(event))
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Items(place)
@@ -203,6 +208,8 @@ def _is_folded(event: Any) -> bool:
 
 
 _HINTS = (
+    (r"^```", "Remove the Markdown fence around the text."),
+    (r":[\u00a0\u3000]", "A non-breaking space follows the colon. Use a plain space."),
     (r"[\[{]{50}", "Values are nested too deeply. Flatten them."),
     (r"\t", "YAML does not take tabs here. Use spaces."),
     (r"^\s*[\u00a0\u3000]", "The line is indented with non-breaking spaces. Use plain spaces."),

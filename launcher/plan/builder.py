@@ -6,12 +6,13 @@ import json
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import yaml
 
 from launcher.errors import Refusal
-from launcher.files.yamltree import Node, is_null
+from launcher.files.yamltree import Node
 from launcher.plan.command import Command
 from launcher.plan.ids import safe_id
 from launcher.plan.job import ALL_GPUS, Job, Output, Resources
@@ -23,44 +24,109 @@ from launcher.sweep.compiled import Compiled, digest, once
 from launcher.sweep.values import Value, is_none, label, number, text, to_data, words
 
 _ROOT = "@root@"
+_LIMITS = ("min_files", "min_bytes", "local")
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
-class Builder:
-    def __init__(self, stage: Stage, row_key: Node | None) -> None:
+class _Definition:
+    """The part of a stage that fingerprints cover, with the place of the root left out."""
+
+    def __init__(self, stage: Stage) -> None:
         self.stage = stage
         self.root = stage.study.root
         self._prefix = self.root.rstrip("/") + "/"
         self._root_pattern = re.compile(rf"(?<![\w./@]){re.escape(self.root)}(?![\w.-])")
         self._root_is_plain = quote(self.root) == self.root
-        node, scope, read = stage.node, stage.scope, stage.reader
-
-        # What the fingerprint covers.
-        self.run = Command(scope, stage.given["run"])
-        self.setup = Command(scope, stage.given["setup"], lines=True) if "setup" in stage.given else None
-        self._paths = {name: scope.output_path(name) for name in stage.outputs}
-        self._extras = {
-            key: scope.compile(stage.given[key], (node,)) for key in ("env", "cwd", "config") if key in stage.given
-        }
-        self._extra_readers: dict[str, Callable[[Value], Any]] = {
-            "env": _environment,
-            "cwd": lambda value: self._stored(convert.path(value)),
-            "config": to_data,
-        }
+        node, scope, given = stage.node, stage.scope, stage.given
+        self.run = Command(scope, given["run"])
+        self.setup = Command(scope, given["setup"], lines=True) if "setup" in given else None
+        self.paths = {name: scope.output_path(name) for name in stage.outputs}
+        extras = {key: scope.compile(given[key], (node,)) for key in ("env", "cwd", "config") if key in given}
+        self._extras = {key: extras[key].reader(partial(self._extra, key), given[key].place) for key in extras}
         self._limits = {
-            name: {
-                key: scope.compile(value, (node, output))
-                for key, value in output.items()
-                if key != "path" and not is_null(value)
-            }
+            name: {key: scope.compile(output[key], (node, output)) for key in _LIMITS if schema.given(output, key)}
             for name, output in stage.outputs.items()
         }
-        parts = [self.run.compiled, *([self.setup.compiled] if self.setup else []), *self._extras.values()]
-        self._whole = Compiled(lambda _: None, stage.name, [*parts, *(self._paths[n] for n in sorted(self._paths))])
+        parts = [self.run.compiled, *([self.setup.compiled] if self.setup else []), *extras.values()]
+        self._whole = Compiled(lambda _: None, stage.name, [*parts, *(self.paths[n] for n in sorted(self.paths))])
         self.recipe = self._whole.recipe
         self._fixed_settings = once(lambda _: self._settings(None, constant=True))
         self._inherited: dict[tuple[Any, ...], dict[str, str]] = {}
 
+    def stored(self, path: str) -> str:
+        path = os.path.normpath(path)
+        if path.startswith(".."):
+            path = os.path.normpath(os.path.join(self.root, path))
+        return "." if path == self.root else path.removeprefix(self._prefix)
+
+    def _rootless(self, written: str) -> str:
+        return self._root_pattern.sub(_ROOT, written) if self.root in written and self.root != "/" else written
+
+    def digest(self, point: Point, job: Job | None) -> str:
+        """Recorded digests must stay valid: a key that is added here may appear only when it is used."""
+        reusable = job and self._root_is_plain and self.root not in job.command
+        command = job.command if job and reusable else self.run.text(point, self._rootless)
+        parts: dict[str, Any] = {"stage": self.stage.name, "axes": point.params}
+        parts["run" if self.run.shell else "arguments"] = self._rootless(command)
+        if self.setup and (setup := self.setup.text(point, self._rootless)):
+            parts["setup"] = self._rootless(setup)
+        for key, read in self._extras.items():
+            if (value := read(point)) is not None:
+                parts[key] = value
+        for name, path in self.paths.items():
+            limits = {key: label(limit.read(point)) for key, limit in self._limits[name].items()}
+            parts[f"out.{name}"] = [self.stored(text(path.read(point))), limits]
+        return digest(_canonical(parts))
+
+    def _extra(self, key: str, value: Value) -> Any:
+        if not value or is_none(value):
+            return None
+        if key == "cwd":
+            return self._rootless(self.stored(convert.path(value)))
+        return self._comparable(_environment(value) if key == "env" else to_data(value))
+
+    def _comparable(self, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: self._comparable(item) for key, item in data.items()}
+        if isinstance(data, list):
+            return [self._comparable(item) for item in data]
+        return self._rootless(data) if isinstance(data, str) else data
+
+    def _settings(self, point: Point | None, *, constant: bool) -> dict[str, str]:
+        found = {}
+        for name, compiled in self._whole.settings.items():
+            if compiled.constant == constant:
+                try:
+                    found[name] = _short(self._rootless(label(compiled.read(point))))
+                except Refusal:  # it stands in a branch that this job does not take
+                    continue
+        return found
+
+    def lineage(self, point: Point, parents: list[Job]) -> dict[str, str]:
+        """The job's settings, with its ancestors'. Jobs that have the same ones share one copy."""
+        own = self._settings(point, constant=False)
+        # In a fan-in, the first parent of each stage speaks for the rest.
+        firsts = list({parent.stage: parent for parent in reversed(parents)}.values())
+        key = (*own.items(), *[id(parent.settings) for parent in firsts])
+        if key not in self._inherited:
+            settings = {**self._fixed_settings(None), **own}
+            for parent in firsts:
+                for name, value in parent.settings.items():
+                    axis = name.partition(".")[0]
+                    if axis not in parent.params or point.params.get(axis) == parent.params[axis]:
+                        settings.setdefault(
+                            name if settings.get(name, value) == value else f"{parent.stage}.{name}", value
+                        )
+            self._inherited[key] = settings
+        return self._inherited[key]
+
+
+class Builder:
+    def __init__(self, stage: Stage, row_key: Node | None) -> None:
+        self.stage = stage
+        self._definition = _Definition(stage)
+        self.recipe = self._definition.recipe
+        node, scope, read = stage.node, stage.scope, stage.reader
         self._id = read(node, "id", convert.single, None)
         self._env = read(node, "env", _environment, dict[str, str]())
         self._cwd = read(node, "cwd", convert.optional(convert.path), None)
@@ -78,7 +144,7 @@ class Builder:
             )
             for name, output in stage.outputs.items()
         }
-        self._row = row_key and scope.compile(row_key).reader(convert.single, row_key.place)
+        self._row = None if row_key is None else scope.compile(row_key).reader(convert.single, row_key.place)
         for name in stage.vars:  # a mistake in a var is reported even if nothing uses the var yet
             scope.compile(stage.vars[name], (node, stage.vars), name)
 
@@ -105,20 +171,21 @@ class Builder:
 
     def job(self, point: Point, parents: list[Job], recipe: str) -> Job:
         assert point.id is not None
-        cwd = self._cwd(point)
+        definition, cwd = self._definition, self._cwd(point)
+        stored = definition.stored
         job = Job(
             id=point.id,
             stage=self.stage.name,
             params=point.params,
-            command=self.run.text(point),
-            shell=self.run.shell,
-            setup=self.setup.text(point) if self.setup else "",
+            command=definition.run.text(point),
+            shell=definition.run.shell,
+            setup=definition.setup.text(point) if definition.setup else "",
             env=self._env(point),
-            cwd=cwd and self._stored(cwd),
+            cwd=cwd and stored(cwd),
             config=self._config(point),
-            inputs=tuple(map(self._stored, self._inputs(point))),
+            inputs=tuple(map(stored, self._inputs(point))),
             outputs={
-                name: Output(self._stored(text(self._paths[name].read(point))), files(point), size(point), local(point))
+                name: Output(stored(text(definition.paths[name].read(point))), files(point), size(point), local(point))
                 for name, (files, size, local) in self._checks.items()
             },
             success=self._success(point),
@@ -132,10 +199,10 @@ class Builder:
             row=self._row(point) if self._row else None,
         )
         self._check(job)
-        job.digest = self._digest(point.twin() if point.uses_job else point, None if point.uses_job else job)
-        job.outline = self._digest(point.twin(blind=True), None) if job.fan_in else ""
+        job.digest = definition.digest(point.twin() if point.uses_job else point, None if point.uses_job else job)
+        job.outline = definition.digest(point.twin(blind=True), None) if job.fan_in else ""
         job.fingerprint = digest("".join([job.digest, *sorted([parent.fingerprint for parent in parents])]))
-        job.settings = self._lineage(point, parents)
+        job.settings = definition.lineage(point, parents)
         job.uses_dir = point.uses_dir or job.config is not None
         return job
 
@@ -150,67 +217,6 @@ class Builder:
                 "the launcher sets CUDA_VISIBLE_DEVICES for each job. Remove it, and choose with executor.gpus=[0,1].",
                 given["env"].place,
             )
-
-    def _stored(self, path: str) -> str:
-        path = os.path.normpath(path)
-        if path.startswith(".."):
-            path = os.path.normpath(os.path.join(self.root, path))
-        return "." if path == self.root else path.removeprefix(self._prefix)
-
-    def _rootless(self, written: str) -> str:
-        return self._root_pattern.sub(_ROOT, written) if self.root in written and self.root != "/" else written
-
-    def _digest(self, point: Point, job: Job | None) -> str:
-        """Recorded digests must stay valid: a key that is added here may appear only when it is used."""
-        reusable = job and self._root_is_plain and self.root not in job.command
-        command = job.command if job and reusable else self.run.text(point, self._rootless)
-        parts: dict[str, Any] = {"stage": self.stage.name, "axes": point.params}
-        parts["run" if self.run.shell else "arguments"] = self._rootless(command)
-        if self.setup and (setup := self.setup.text(point, self._rootless)):
-            parts["setup"] = self._rootless(setup)
-        readers = self._extra_readers
-        for key, compiled in self._extras.items():
-            if (value := compiled.read(point)) and not is_none(value):
-                parts[key] = self._comparable(readers[key](value))
-        for name, path in self._paths.items():
-            limits = {key: label(limit.read(point)) for key, limit in self._limits[name].items()}
-            parts[f"out.{name}"] = [self._stored(text(path.read(point))), limits]
-        return digest(_canonical(parts))
-
-    def _comparable(self, data: Any) -> Any:
-        if isinstance(data, dict):
-            return {key: self._comparable(item) for key, item in data.items()}
-        if isinstance(data, list):
-            return [self._comparable(item) for item in data]
-        return self._rootless(data) if isinstance(data, str) else data
-
-    def _settings(self, point: Point | None, *, constant: bool) -> dict[str, str]:
-        found = {}
-        for name, compiled in self._whole.settings.items():
-            if compiled.constant == constant:
-                try:
-                    found[name] = _short(self._rootless(label(compiled.read(point))))
-                except Refusal:  # it stands in a branch that this job does not take
-                    continue
-        return found
-
-    def _lineage(self, point: Point, parents: list[Job]) -> dict[str, str]:
-        """The job's settings, with its ancestors'. Jobs that have the same ones share one copy."""
-        own = self._settings(point, constant=False)
-        # In a fan-in, the first parent of each stage speaks for the rest.
-        firsts = list({parent.stage: parent for parent in reversed(parents)}.values())
-        key = (*own.items(), *[id(parent.settings) for parent in firsts])
-        if key not in self._inherited:
-            settings = {**self._fixed_settings(None), **own}
-            for parent in firsts:
-                for name, value in parent.settings.items():
-                    axis = name.partition(".")[0]
-                    if axis not in parent.params or point.params.get(axis) == parent.params[axis]:
-                        settings.setdefault(
-                            name if settings.get(name, value) == value else f"{parent.stage}.{name}", value
-                        )
-            self._inherited[key] = settings
-        return self._inherited[key]
 
 
 def _short(value: str) -> str:

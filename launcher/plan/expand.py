@@ -18,7 +18,7 @@ from launcher.plan.matching import recorded_ids
 from launcher.plan.point import Point
 from launcher.plan.stage import Stage
 from launcher.sweep import convert, schema
-from launcher.sweep.compiled import digest
+from launcher.sweep.compiled import TOO_DEEP, digest
 from launcher.sweep.study import Study
 
 
@@ -91,9 +91,7 @@ class Expansion:
             except Refusal as refusal:
                 raise about(point, refusal) from None
             except RecursionError:
-                raise Refusal(
-                    "values refer to one another too deeply. Use fewer steps.", point.stage.node.place
-                ) from None
+                raise Refusal(TOO_DEEP, point.stage.node.place) from None
         return jobs
 
     def _check_outputs(self) -> None:

@@ -10,6 +10,7 @@ from launcher.errors import Place, Refusal
 from launcher.sweep.values import Value
 
 MAX_PIECES = 3_000_000
+TOO_DEEP = "values refer to one another too deeply. Use fewer steps."
 
 T = TypeVar("T")
 
@@ -52,6 +53,8 @@ class Compiled:
                 return convert(read(point))
             except Refusal as refusal:
                 raise refusal.at(place) from None
+            except RecursionError:
+                raise Refusal(TOO_DEEP, place) from None
 
         return once(converted) if self.constant else converted
 

@@ -41,6 +41,8 @@ def parse_override(word: str) -> Override:
     if not shape or (shape[3] is None and shape[1] != "~"):
         raise Refusal("this is not an override. Write NAME=VALUE, with no space around the =.", place)
     prefix, key, text = shape.groups()
+    if key.count(".") > MAX_DEPTH:
+        raise Refusal(f"the key is nested more than {MAX_DEPTH} deep. Flatten it.", place)
     if text is None:
         return Override(prefix, key, None, place)
     if not re.search(r"""[,\\]|^\s|\s$""", text) and not _STRUCTURE.match(text):

@@ -11,7 +11,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple, Protocol
 
-from launcher.errors import Place, Refusal
+from launcher.errors import Place, Refusal, notice
 from launcher.files.text import read_text, shown
 from launcher.files.yamltree import Items, Node, Scalar, parse_yaml
 from launcher.sweep import convert
@@ -106,10 +106,12 @@ def _table(where: Surroundings, path: Value) -> Value:
 
     file = _file(where, path)
     records: list[Value] = []
-    for row in read_table(file):
+    for index, row in enumerate(read_table(file), 1):
         column, key = next(iter(row.items()))
         if not key:
-            raise Refusal("a row has no key in the first column. Fill it in.", Place(shown(file), 0, column))
+            raise Refusal(f"row {index} has no key in the first column. Fill it in.", Place(shown(file), 0, column))
+        if key.lower() in ("total", "totals", "sum"):
+            notice(f'{shown(file)}: the row "{key}" gives jobs like any other. If it sums up the rest, remove it.')
         records.append(Record(key, {name: Plain(cell) for name, cell in row.items()}))
     return records
 

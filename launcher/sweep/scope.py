@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from launcher.errors import Place, Refusal, nearest, notice, suggest
 from launcher.files.yamltree import Items, Mapping, Node, Scalar
 from launcher.sweep import syntax
-from launcher.sweep.compiled import Compiled, constant
+from launcher.sweep.compiled import TOO_DEEP, Compiled, constant
 from launcher.sweep.resolvers import RESOLVERS, literal
 from launcher.sweep.syntax import Argument, Call, Reference, Template
 from launcher.sweep.values import Plain, Value, bounded, label, pick, text
@@ -71,6 +71,8 @@ class Scope:
             compiled = self._node(node, around, name)
         except Refusal as refusal:
             raise refusal.at(node.place) from None
+        except RecursionError:
+            raise Refusal(TOO_DEEP, node.place) from None
         finally:
             self._open.pop()
         if name and not compiled.constant:

@@ -9,6 +9,7 @@ import re
 from typing import NamedTuple, TypeAlias
 
 from launcher.errors import Refusal
+from launcher.files.yamltree import MAX_DEPTH
 
 MAX_NESTING = 30
 
@@ -141,6 +142,8 @@ class _Parser:
         self.match(_SPACE)
         if not self.take("}"):
             raise self.fail()
+        if len(path) > MAX_DEPTH:
+            raise Refusal(f"the name is nested more than {MAX_DEPTH} deep. Flatten it.")
         return Reference(up, tuple(path), self.source[start : self.at])
 
     def key(self) -> str | Reference | Call:

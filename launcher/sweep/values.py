@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from typing import Any, TypeAlias
@@ -43,6 +44,7 @@ def is_none(value: Value) -> bool:
     return value is None or (isinstance(value, Plain) and value in ("null", "Null", "NULL", "~"))
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def number(text: str) -> int | float | None:
     """The number that `text` spells, if any. Leading zeros do not make it octal."""
     if len(text) > 400:
@@ -101,9 +103,9 @@ def label(value: Value) -> str:
 
 def weight(value: Value) -> int:
     """Roughly how many words `value` makes once it is written out."""
-    if isinstance(value, list | dict):
-        return 1 + sum(map(weight, value.values() if isinstance(value, dict) else value))
-    return 1 + len(value or "") // 16
+    if value is None or isinstance(value, str):
+        return 1 + len(value or "") // 16
+    return 1 + sum(map(weight, value.values() if isinstance(value, dict) else value))
 
 
 def bounded(value: Value) -> Value:

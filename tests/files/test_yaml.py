@@ -36,6 +36,8 @@ def test_anchors_and_merge_keys_work(project):
         (["run: python x \\", "  --lr 1"], "3: stages.job.run: .*joins these lines"),
         (["vars: &a {b: *a}"], "3: .*inside that anchor"),
         (["id: !!python/object/apply:os.getcwd []"], "3: stages.job.id: .*tags"),
+        (["outputs:", "  o:\u00a0a"], "4: stages.job.outputs: .*plain space"),
+        (["id:\u00a0a"], "3: .*plain space"),
         (["id: a\x07"], "3: .*control character"),
     ],
 )

@@ -131,6 +131,21 @@ def test_a_chain_can_be_thousands_deep(project, rounds, run):
     assert commands(project, chain(rounds, run, last))[-1] == "x 1999000 z"
 
 
+def test_two_stages_can_take_turns_for_many_rounds(project):
+    sweep = """
+        axes: {r: "${range:400}"}
+        stages:
+          a:
+            over: [r]
+            after: {stage: b, at: {r: "${calc:'r - 1'}"}, optional: true, default: 0}
+            vars: {n: "${calc:'parent.b.n + 1'}"}
+            run: x
+          b: {over: [r], after: a, vars: {n: "${calc:'parent.a.n + r'}"}, run: x}
+          z: {after: {stage: b, at: {r: 399}}, run: "x ${parent.b.n}"}
+        """
+    assert commands(project, sweep)[-1] == f"x {400 + sum(range(400))}"
+
+
 SWITCHED = """
     vars: {clean: true}
     axes: {n: [1, 2]}

@@ -88,6 +88,17 @@ def test_a_tables_rows_are_records(project):
     assert commands(project, sweep) == ["x b 1e-4 8"]
 
 
+def test_a_row_of_totals_is_pointed_out(project, caplog):
+    project.write("p.csv", "name,n\na,1\nTotal,1\n")
+    assert len(planned(project, one_stage("over: [{p: '${table:p.csv}'}]"))) == 2
+    assert 'the row "Total"' in caplog.text
+
+
+def test_a_null_that_removes_nothing_is_a_value(project):
+    sweep = one_stage("config: {b: null}", top="common: {config: {a: 1}}")
+    assert planned(project, sweep)["job"].config == "a: 1\nb: null\n"
+
+
 def test_a_stages_own_axis_may_use_the_earlier_ones(project):
     sweep = one_stage("over: [d, {fold: '${range:${d.k}}'}]", top="axes: {d: {a: {k: 1}, b: {k: 2}}}")
     assert list(planned(project, sweep)) == ["job_a_0", "job_b_0", "job_b_1"]

@@ -157,6 +157,7 @@ def test_any_key_takes_any_shape(project, path, value):
 @example("${calc:'(-1) ** 0.5'}")
 @example("${calc:\"'\\ud800'\"}")
 @example("${oc.env:''}")
+@example("${oc.decode:\0}")
 def test_any_template_or_expression_is_answered(project, template):
     answers(project, changed(("stages", "a", "vars", "v"), template))
 

@@ -19,6 +19,8 @@ def doubling(first, step, levels):
         (doubling("${range:5000}", lambda i: f"['${{v{i}}}', '${{v{i}}}']", 15) + "  v40: ${v15}", "long"),
         ("vars: {v40: " + "[" * 5000 + "]" * 5000 + "}", "nested"),
         ("vars: {v40: '" + "${" * 5000 + "}" * 5000 + "'}", "nested"),
+        (doubling("x", lambda i: "${oc.decode:" * 25 + f"${{v{i}}}" + "}" * 25, 40), "too deeply"),
+        ("vars: {l: [], v40: '${l" + ".a" * 5000 + "}'}", "nested"),
         ("vars: {v40: '${range:1e15}'}", "range has more"),
         ("#" * (17 << 20), "larger than"),
     ],
@@ -27,6 +29,11 @@ def doubling(first, step, levels):
 def test_a_sweep_that_explodes_is_refused(project, top, message):
     project.write("conf/sweep/s.yaml", one_stage("run: x ${v40}", top=top))
     assert message in refusal(project)
+
+
+@pytest.mark.parametrize("word", ["+a" + ".a" * 5000 + "=1", "+a=" + "[" * 5000], ids=["key", "value"])
+def test_an_override_that_is_nested_too_deeply_is_refused(project, word):
+    assert "nested" in refusal(project, one_stage(), word)
 
 
 def test_too_many_jobs_are_refused(project):

@@ -6,9 +6,9 @@ import argparse
 import os
 import re
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from launcher.errors import Place, Refusal, nearest, suggest
+from launcher.errors import Place, Refusal, nearest
 
 VERBS = {
     "run": "skip what is done, attach to what is running, and run the rest (the default)",
@@ -17,32 +17,29 @@ VERBS = {
     "logs": "print a job's log: logs JOB",
     "cancel": "stop jobs, with their process trees",
     "results": "print the table of results",
+    "submit": "run one command as a job, on Slurm unless executor= says otherwise: submit [FLAG ...] -- COMMAND",
 }
 _NOT_AVAILABLE = (
     "why",
     "report",
-    "submit",
     "doctor",
     "mmpt",
     "superbench",
     "-m",
     "--multirun",
     "--detach",
-    "--wait",
     "--watch",
 )
 # Flags that only some verbs take.
 _VERBS_OF = {
-    "redo": ("run", "plan"),
-    "changed": ("run", "plan"),
-    "max_failures": ("run", "plan"),
-    "dry_run": ("run", "plan"),
-    "cfg": ("run", "plan"),
-    "scripts": ("plan",),
+    **dict.fromkeys(("redo", "changed", "dry_run", "cfg", "wait", "max_failures"), ("run", "plan", "submit")),
+    **dict.fromkeys(("slurm_time", "slurm_partition", "slurm_job_name", "gpus", "output", "snapshot"), ("submit",)),
+    "scripts": ("plan", "submit"),
     "follow": ("logs",),
     "force": ("cancel",),
     "format": ("results",),
 }
+SUBMIT_RUN_DIR = ".launcher"  # inside the directory that submit is given with --output
 _COMMAND_LINE = Place("command line")
 
 
@@ -65,6 +62,15 @@ class Arguments:
     follow: bool = False
     force: bool = False
     version: bool = False
+    wait: bool = False
+    sweep: dict[str, Any] | None = None  # the one that submit makes
+    command: list[str] = field(default_factory=list)
+    slurm_time: str | None = None
+    slurm_partition: str | None = None
+    slurm_job_name: str | None = None
+    gpus: str | None = None
+    output: str | None = None
+    snapshot: list[str] = field(default_factory=list)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -99,6 +105,7 @@ def _parser() -> _Parser:
     flag("--redo", action="append", metavar="PATTERN", help="run finished jobs again, with their descendants")
     flag("--changed", choices=("keep", "rerun"), help="what to do with jobs whose definition has changed")
     flag("--max-failures", type=_positive, metavar="N", help="start no new job once N have failed")
+    flag("--wait", action="store_true", help="on Slurm, stay until the jobs have ended, submitting more as room frees")
     flag("--json", action="store_true", help="print one JSON object and nothing else")
     flag("--dry-run", action="store_true", help="the same as the verb plan")
     flag("--scripts", action="store_true", help="plan: print the scripts of the jobs that would run")
@@ -108,20 +115,38 @@ def _parser() -> _Parser:
     flag("-cd", "--config-dir", action="append", metavar="DIR", help="look for configs here before ./conf")
     flag("-c", "--cfg", choices=("job",), help="print the composed config")
     flag("--version", action="store_true", help="print the version")
+    flag = parser.add_argument_group("options of submit").add_argument
+    flag("--slurm-time", metavar="TIME", help="the time limit")
+    flag("--slurm-partition", metavar="NAME")
+    flag("--slurm-job-name", metavar="NAME")
+    flag("--gpus", metavar="N", help="how many GPUs; 1 by default")
+    flag("--output", metavar="DIR", help="where script.sh, the log and the job's records go")
+    flag("--snapshot", action="append", metavar="FILE", help="freeze FILE, and point the command at the copy")
     return parser
 
 
 def parse_arguments(argv: list[str]) -> Arguments:
     parser, arguments = _parser(), Arguments()
+    if "--" in argv:
+        argv, arguments.command = argv[: argv.index("--")], argv[argv.index("--") + 1 :]
+    if bool(arguments.command) != ("submit" in argv[:1] or ("submit" in argv and bool(arguments.command))) and not {
+        "-h",
+        "--help",
+    } & {*argv}:
+        raise Refusal(
+            "submit takes a command after --, as in: launcher submit --gpus 1 -- python train.py", _COMMAND_LINE
+        )
     for word in argv:
         if word in _NOT_AVAILABLE and (word.startswith("-") or (word is argv[0] and not os.path.isdir(word))):
             raise Refusal(f'"{word}" is not available in this version. See --help.', _COMMAND_LINE)
     words = parser.parse_known_args(argv, arguments)[1]
     for word in words:
         if word.startswith("-"):
-            advice = suggest(word.partition("=")[0], [f for f in parser._option_string_actions if f.startswith("--")])
-            override = f" An override has no dashes: {word.lstrip('-')}." if "=" in word else ""
-            raise Refusal(f'there is no flag "{word}". {advice}{override}', _COMMAND_LINE)
+            name, _, value = word.lstrip("-").partition("=")
+            match = nearest(name, [flag[2:] for flag in parser._option_string_actions if flag.startswith("--")])
+            advice = f'Did you mean "--{match}"?' if match else "See --help."
+            override = f"To set a var or an axis, write {name}={value or 'VALUE'}."
+            raise Refusal(f'there is no flag "{word}". {advice} {override}', _COMMAND_LINE)
     if verb := next((word for word in words if word in VERBS), None):
         arguments.verb = words.pop(words.index(verb))
     if arguments.dry_run and arguments.verb == "run":
@@ -148,6 +173,8 @@ def _sort(word: str, arguments: Arguments) -> None:
         if not os.path.isfile(path):
             raise Refusal("there is no such file. Check the path, or name a sweep with +sweep=NAME.", Place(word))
         arguments.file = path
+    elif os.path.isdir(f"{path}/{SUBMIT_RUN_DIR}") and not has_target:
+        arguments.run_dir = os.path.abspath(f"{path}/{SUBMIT_RUN_DIR}")
     elif os.path.isdir(path) and not has_target and (not takes_jobs or os.path.exists(f"{path}/format.json")):
         arguments.run_dir = os.path.abspath(path)
     elif takes_jobs and "/" not in word:

@@ -15,7 +15,6 @@ from launcher.launch.control import WAKE_SIGNAL
 from launcher.launch.picture import known_jobs, picture
 from launcher.plan.selection import select
 from launcher.rundir.cancels import Cancel, write_cancel
-from launcher.rundir.history import History
 from launcher.rundir.lock import holder
 
 _PATIENCE_S = 30  # for a launcher to act on the request; one on another machine reads it at its next heartbeat
@@ -29,7 +28,8 @@ def main(arguments: Arguments, output: Output) -> int:
     plan = history.stored_plan()
     jobs = known_jobs(plan, history)
     chosen = select(jobs, arguments.only, "--only") if arguments.only else set(jobs)
-    live = {attempt.job: attempt.number for attempt in history.live() if attempt.job in chosen}
+    live = {name: last.number for name in jobs if name in chosen and (last := history.last(name)) and last.live}
+    orphaned = [attempt.job for attempt in history.unsettled() if attempt.job in chosen]
     upcoming = set(history.latest.ids).difference(history.latest.left_out) if driver else set()
     standings = picture(plan, history, driven=bool(driver), adopt=False)
     names = [n for n in jobs if n in live or (n in chosen and n in upcoming and standings[n].state == "pending")]
@@ -41,23 +41,22 @@ def main(arguments: Arguments, output: Output) -> int:
                 os.kill(driver.pid, WAKE_SIGNAL)
     deadline = time.monotonic() + _PATIENCE_S
     while True:
-        executors.stop([a for n in chosen if (a := history.last(n)) and (a.live or not a.settled)])
         driven = names and holder(target.layout).process
         history = target.history()
-        left = _still_live(history, chosen)
+        # Jobs that can never start are in the queue too, and may be in no plan any more.
+        left = executors.stop(history, chosen if arguments.only else history.records)
         if not (driven and (left or not arguments.only)) or time.monotonic() > deadline:
             break
-        time.sleep(0.05)
+        time.sleep(1 if history.batches else 0.05)
 
-    cancelled = [n for n in names if n not in left and not ((last := history.last(n)) and last.succeeded and n in live)]
+    cancelled = [name for name in names if name not in left and not (name in live and history.succeeded(name))]
+    if orphaned:
+        notice(f"{listing(orphaned)} had vanished; any processes that were left of it have been ended.")
     if left:
-        notice(f"{listing(left)} cannot be reached from here. Cancel on its machine or, if that is gone, add --force.")
+        why = f"Slurm cannot be asked ({history.unsure})" if history.unsure else "it cannot be reached from here"
+        notice(f"{listing(left)} may go on, as {why}. Cancel where it runs or, if that is gone, add --force.")
     if output.as_json:
         output.document({"cancelled": cancelled})
     else:
         output.say(f"cancelled {count(len(cancelled), 'job')}" + (f": {listing(cancelled)}" if cancelled else ""))
     return int(bool(left))
-
-
-def _still_live(history: History, names: set[str]) -> list[str]:
-    return [attempt.job for attempt in history.live() if attempt.job in names]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import importlib
 import io
+import itertools
 import logging
 import os
 import sys
@@ -25,7 +26,7 @@ def main() -> int:
     logger = logging.getLogger("launcher")
     logger.addHandler(Notices())
     logger.propagate = False
-    code = _run(sys.argv[1:], Output("--json" in sys.argv))
+    code = _run(sys.argv[1:], Output("--json" in itertools.takewhile("--".__ne__, sys.argv)))
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
@@ -40,9 +41,12 @@ def _run(argv: list[str], output: Output) -> int:
         if arguments.version:
             from importlib.metadata import version
 
-            output.say(f"launcher {version('launcher')}")
+            number = version("launcher")
+            output.document({"version": number}) if output.as_json else output.say(f"launcher {number}")
             return 0
-        verb = importlib.import_module(f"launcher.cli.{'config' if arguments.cfg else arguments.verb}")
+        verb = importlib.import_module(
+            f"launcher.cli.{'config' if arguments.cfg and not arguments.command else arguments.verb}"
+        )
         return int(verb.main(arguments, output))
     except KeyboardInterrupt:
         return INTERRUPTED

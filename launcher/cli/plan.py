@@ -35,14 +35,15 @@ def main(arguments: Arguments, output: Output) -> int:
     scripts = (
         {job.id: intent.script(job, history.next_launch) for job in intent.may_start()} if arguments.scripts else {}
     )
+    batch_scripts = executor.scripts(intent) if arguments.scripts else []
     if output.as_json:
         document = view.document(intent, standings(plan.jobs, intent.verdicts, history, driven=driven))
         for entry in document["jobs"] if arguments.scripts else ():
             entry["script"] = scripts.get(entry["id"])
-        output.document(document)
+        output.document(document | ({"batch_scripts": batch_scripts} if batch_scripts else {}))
     elif arguments.scripts:
-        for script in scripts.values():
+        for script in [*batch_scripts, *scripts.values()]:
             output.say(script)
     else:
-        output.say("\n".join(filter(None, [plan.description, view.overview(intent)])))
+        output.say("\n".join(filter(None, [expansion.description, view.overview(intent)])))
     return 0

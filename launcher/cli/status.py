@@ -5,6 +5,7 @@ from __future__ import annotations
 from launcher.cli.arguments import Arguments
 from launcher.cli.output import Output
 from launcher.cli.target import Target
+from launcher.errors import notice
 from launcher.executors import current_history
 from launcher.files.text import shown
 from launcher.launch.picture import picture
@@ -18,6 +19,8 @@ def main(arguments: Arguments, output: Output) -> int:
     target = Target(arguments)
     driver = holder(target.layout).process
     history = target.history() if target.is_run_dir else current_history(target.layout)
+    if history.unsure:
+        notice(f"Slurm cannot be asked ({history.unsure}), so unfinished jobs are shown as they were last known.")
     today = target.todays_plan(history)
     plan = today or history.stored_plan()
     standings = picture(plan, history, driven=bool(driver), adopt=bool(today) and not driver)
@@ -28,6 +31,7 @@ def main(arguments: Arguments, output: Output) -> int:
         output.document(view.document(standings.values(), history))
     else:
         who = f"driven by pid {driver.pid} on {driver.host}" if driver else "no launcher is running"
-        output.say(printable(f"{plan.name}, in {shown(history.layout.path)}: {who}\n"))
+        name = " ".join([plan.name, *target.borrowed])
+        output.say(printable(f"{name}, in {shown(history.layout.path)}: {who}\n"))
         output.say(view.overview(standings.values(), history))
     return 0

@@ -29,13 +29,14 @@ class Target:
     def __init__(self, arguments: Arguments) -> None:
         self._arguments = arguments
         self.is_run_dir = arguments.run_dir is not None
+        self.borrowed: list[str] = []  # overrides of the latest launch that `todays_plan` applied unasked
 
     @cached_property
     def request(self) -> Request:
         """For a run directory, the command of its latest launch, with any further overrides."""
         given = self._arguments
         if not self.is_run_dir:
-            return Request(os.getcwd(), given.file, tuple(given.overrides), tuple(given.config_dir))
+            return Request(os.getcwd(), given.file, tuple(given.overrides), tuple(given.config_dir), given.sweep)
         launches = (read_launch(self.layout, number) for number in reversed(launch_numbers(self.layout)))
         if not (latest := next(filter(None, launches), None)):
             raise _never_launched(self.layout)
@@ -74,6 +75,7 @@ class Target:
                 # Asking about a launch does not take repeating its overrides.
                 if self.request.file == latest.request.file and {*self.request.overrides} < {*latest.request.overrides}:
                     study = self._compose(latest.request, self.layout.path)
+                    self.borrowed = [word for word in latest.request.overrides if word not in self.request.overrides]
                 return Expansion(study).plan(history.recorded_jobs())
         except Refusal as refusal:
             notice(f"showing the latest launch, as the sweep cannot be planned now: {refusal}")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Protocol
 
 from launcher.executors.local import processes
 from launcher.rundir.history import History, read_history
 from launcher.rundir.layout import Layout
-from launcher.rundir.records import Attempt
 
 if TYPE_CHECKING:
     from launcher.launch.intent import Intent
@@ -20,33 +20,65 @@ class Executor(Protocol):
     def check(self, intent: Intent) -> None:
         """Refuse what cannot run here, before anything is changed."""
 
+    def scripts(self, intent: Intent) -> list[str]:
+        """What it would write besides the jobs' own scripts."""
+
     def run(self, launch: Launch, progress: Progress) -> bool:
         """Run the launch. False if it was interrupted."""
 
 
 def executor_for(study: Study) -> Executor:
-    from launcher.executors.local.executor import LocalExecutor
-    from launcher.executors.local.settings import read_settings
+    from launcher.executors.settings import Section
+    from launcher.sweep import convert
 
-    return LocalExecutor(read_settings(study))
+    section = Section(study.scope, study.config).inside("executor")
+    kind = section.read("kind", convert.choice("local", "slurm", "submitit")) or "local"
+    if kind == "local":
+        from launcher.executors.local.executor import LocalExecutor
+        from launcher.executors.local.settings import read_settings
+
+        return LocalExecutor(read_settings(section))
+    from launcher.executors.slurm.executor import SlurmExecutor
+    from launcher.executors.slurm.settings import Settings
+
+    return SlurmExecutor(Settings(section, kind), study.name, study.directory)
+
+
+# A run directory may hold jobs of any executor, whichever is chosen now.
 
 
 def current_history(layout: Layout) -> History:
-    """The run directory, with each attempt that has no recorded end checked against the machine."""
+    """The run directory, with each job that has no recorded end checked against the machine or the queue."""
     history = read_history(layout)
-    refresh(history, history.live())
+    refresh_local(history)
+    if history.batches:
+        from launcher.executors.slurm.survey import survey
+
+        survey(history)
     return history
 
 
-def refresh(history: History, attempts: list[Attempt]) -> None:
-    for attempt in attempts:
-        history.add(processes.observed(attempt, history))
+def refresh_local(history: History) -> None:
+    for attempt in history.live_outside_slurm():
+        if history.batches and not attempt.process and history.records[attempt.job].open_ticket:
+            del history.records[attempt.job].attempts[attempt.number]  # a batch job is writing it
+        else:
+            history.add(processes.observed(attempt, history))
 
 
-def can_stop(attempt: Attempt) -> bool:
-    return attempt.process is not None and attempt.process.is_here()
-
-
-def stop(attempts: list[Attempt]) -> None:
-    """End these attempts, and any processes that they left, as far as they can be reached from here."""
+def stop(history: History, names: Collection[str]) -> list[str]:
+    """End these jobs, and any processes that they left. Returns those that could not be ended from here."""
+    names = set(names)
+    attempts = [a for a in (*history.live_outside_slurm(), *history.unsettled()) if a.job in names]
     processes.stop([attempt.process for attempt in attempts if attempt.process])
+    for attempt in attempts:
+        if attempt.live:
+            history.cancelled_attempts.setdefault((attempt.job, attempt.number), False)
+    refresh_local(history)
+    left = [attempt.job for attempt in history.live_outside_slurm() if attempt.job in names]
+    if history.batches:
+        from launcher.executors.slurm.survey import cancel, open_tickets
+
+        cancel(history, names)
+        left += [name for name in open_tickets(history) if name in names]
+    return left

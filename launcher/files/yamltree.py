@@ -5,6 +5,7 @@ Nothing is converted here: `1e-4`, `010` and `12:00:00` stay the characters that
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -60,6 +61,15 @@ def merge(base: Node | None, over: Node, *, null_removes: bool = False) -> Node:
         else:
             merged[key] = merge(base.get(key), value, null_removes=null_removes)
     return merged
+
+
+def from_data(data: Any, place: Place) -> Node:
+    """The tree of JSON-like data, in which text counts as quoted."""
+    if isinstance(data, dict):
+        return Mapping(place, {str(key): from_data(item, place) for key, item in data.items()})
+    if isinstance(data, list | tuple):
+        return Items(place, (from_data(item, place) for item in data))
+    return Scalar(data, place, quoted=True) if isinstance(data, str) else Scalar(json.dumps(data), place)
 
 
 def scalars(node: Node) -> Iterator[Scalar]:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import queue
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 # `cancel` sends this to say that there is a request to read. A process that does not expect it ignores it.
 WAKE_SIGNAL = signal.SIGURG
@@ -19,11 +18,11 @@ class Message(enum.Enum):
 
 
 @contextlib.contextmanager
-def signals_to(inbox: queue.SimpleQueue[object]) -> Iterator[None]:
+def signals_to(post: Callable[[Message], None]) -> Iterator[None]:
     messages = {signal.SIGINT: Message.INTERRUPT, signal.SIGTERM: Message.LEAVE, WAKE_SIGNAL: Message.WAKE}
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # under nohup, carry on
         messages[signal.SIGHUP] = Message.LEAVE
-    before = {number: signal.signal(number, lambda n, _: inbox.put(messages[signal.Signals(n)])) for number in messages}
+    before = {number: signal.signal(number, lambda n, _: post(messages[signal.Signals(n)])) for number in messages}
     try:
         yield
     finally:

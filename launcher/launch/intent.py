@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import os
 
 from launcher.errors import Refusal, count, listing, notice
 from launcher.files.text import shown
+from launcher.launch.lag import lacking
 from launcher.plan.job import Job, Plan
 from launcher.plan.selection import select, with_ancestors
 from launcher.plan.verdict import Action, Verdict, Wishes, decide
-from launcher.rundir import outputs
+from launcher.rundir import snapshot
 from launcher.rundir.history import History
 from launcher.script.build import job_script
 
@@ -21,18 +21,22 @@ class Intent:
         self.plan = plan
         self.history = history
         self.wishes = wishes
-        self.verdicts = decide(plan.jobs, history.records, functools.partial(outputs.lacks, plan), wishes)
+        self.verdicts = decide(plan.jobs, history.records, lacking(plan, history), wishes)
         self.selected = {name: job for name, job in plan.jobs.items() if wishes.wants(name)}
         self.first_attempts: dict[str, int] = {}  # of each job that this launch may run or attaches to
         self.done: dict[str, int] = {}  # the successful attempt of each job that is done
+        self.snapshot: dict[str, str] = {}
+        self.number_attempts()
+
+    def number_attempts(self) -> None:
         for name in self.selected:
-            verdict, record = self.verdicts[name], history.records.get(name)
+            verdict, record = self.verdicts[name], self.history.records.get(name)
             if verdict.action in (Action.SKIP, Action.ADOPT):
                 self.done[name] = (record and record.success) or 0
-            if name not in self.done or verdict.unless:
-                self.first_attempts[name] = (record.latest_number if record else 0) + (
-                    verdict.action is not Action.ATTACH
-                )
+            if verdict.action is Action.ATTACH and record and record.last:
+                self.first_attempts[name] = record.last.number
+            elif name not in self.done or verdict.unless:
+                self.first_attempts[name] = (record.latest_number if record else 0) + 1
 
     @classmethod
     def of(cls, plan: Plan, history: History, only: list[str], redo: list[str], wishes: Wishes) -> Intent:
@@ -53,6 +57,8 @@ class Intent:
         return job_script(job, self.plan, self.history.layout, launch, self.first_attempts, self.done)
 
     def check_inputs(self) -> None:
+        if self.plan.snapshot and self.may_start():
+            self.snapshot = snapshot.files_to_copy(self.plan, self.history.layout.path)
         wanted = {path: job for job in reversed(self.may_start()) for path in job.inputs}
         absent = [path for path in wanted if not os.path.exists(self.plan.path(path))]
         if absent:
@@ -63,12 +69,25 @@ class Intent:
                 self.plan.places.get(f"{wanted[absent[0]].stage}.inputs"),
             )
 
+    def _inherits_partial_output(self, job: Job) -> bool:
+        last = self.history.last(job.id)
+        differs = last and not last.succeeded and last.bases and all(b.digest != job.digest for b in last.bases)
+        return bool(differs) and any(os.path.exists(self.plan.path(output.path)) for output in job.outputs.values())
+
     def give_notices(self) -> None:
         if adopted := [job.id for job in self.having(Action.ADOPT)]:
-            notice(f"adopted {count(len(adopted), 'job')} whose outputs already exist: {listing(adopted, 3)}.")
+            notice(
+                f"adopted {count(len(adopted), 'job')} whose outputs already exist: {listing(adopted, 3)}. Nothing "
+                "tells what made them; if that was not this sweep as it stands, use --redo."
+            )
+        if resumed := [job.id for job in self.having(Action.RUN) if self._inherits_partial_output(job)]:
+            notice(
+                f"{listing(resumed, 3)} changed since an attempt failed, and will find that attempt's partial outputs. "
+                "To start afresh instead, use --redo."
+            )
         remarks: list[tuple[str, Verdict]] = [(job.id, self.verdicts[job.id]) for job in self.having(Action.SKIP)]
         remarks = [(name, verdict) for name, verdict in remarks if verdict.reason]
         for name, verdict in remarks[:5]:
-            notice(f"{name} stays done: {verdict.reason}.")
+            notice(f"{name} stays done: {verdict.reason}. To run it again, use --redo.")
         if remarks[5:]:
             notice(f"the like holds for {count(len(remarks) - 5, 'more job')}; plan --json lists them.")

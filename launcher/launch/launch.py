@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import queue
 import time
 from typing import Any
 
 from launcher.files.atomic import replace_file
+from launcher.launch.control import Message
 from launcher.launch.intent import Intent
 from launcher.plan.job import Job
 from launcher.plan.matching import rivals
 from launcher.plan.verdict import Action
-from launcher.rundir import outputs
+from launcher.rundir import outputs, snapshot
 from launcher.rundir.cancels import Cancel, read_cancels
 from launcher.rundir.launches import Journal, StoredLaunch, write_launch
 from launcher.rundir.records import Attempt, write_unstarted
 from launcher.sweep.request import Request
 
 
-def in_the_way(intent: Intent) -> list[Attempt]:
-    """Live attempts that must end before the launch begins: of jobs that it redoes, or takes outputs from."""
-    names = [job.id for job in intent.having(Action.RUN)] + _displaced(intent)
-    return [last for name in names if (last := intent.history.last(name)) and last.live]
+def in_the_way(intent: Intent) -> list[str]:
+    """Jobs of which nothing may be left alive when the launch begins: those that it runs or takes outputs from,
+    and those that vanished."""
+    running = [job.id for job in intent.having(Action.RUN) if job.id in intent.history.records]
+    return [*running, *_displaced(intent), *(attempt.job for attempt in intent.history.unsettled())]
 
 
 def _displaced(intent: Intent) -> list[str]:
@@ -34,12 +37,15 @@ def _displaced(intent: Intent) -> list[str]:
 
 
 class Launch:
-    def __init__(self, intent: Intent, request: Request, config: str, max_failures: int | None) -> None:
+    def __init__(self, intent: Intent, request: Request, config: str, max_failures: int | None, wait: bool) -> None:
         """Write down what was decided. The caller holds the lock, and has ended what was `in_the_way`."""
         self.intent, self.plan, self.history = intent, intent.plan, intent.history
         self.layout = self.history.layout
         self.number = self.history.next_launch
         self.max_failures = max_failures
+        self.wait = wait  # for jobs that are handed to a queue
+        self.stopping = False
+        self.shortfall = False  # something could not be submitted
         self.inbox: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._scripts: set[str] = set()
 
@@ -47,7 +53,10 @@ class Launch:
         displaced = _displaced(intent)
         os.makedirs(self.plan.root, exist_ok=True)
         self._journal = Journal(self.layout, self.number)
-        self.record_ends([a for r in self.history.records.values() for a in r.attempts.values() if not a.settled])
+        if intent.snapshot:
+            snapshot.copy(intent.snapshot, self.layout.snapshot(self.number))
+        self.record_ends(self.history.unsettled())
+        self.close_tickets()
         self._set_aside(redone, displaced)
 
         known = self.history.jobs
@@ -75,13 +84,21 @@ class Launch:
         self.history.cancelled.clear()
         for job in fresh:
             self.history.define(job)
-        accepted = [job for name, job in intent.selected.items() if intent.verdicts[name].keep]
-        self._write(
-            [self._acceptance("adopted", job) for job in intent.having(Action.ADOPT)]
-            + [self._acceptance("kept", job) for job in accepted]
+        accepted = [self.history.last(name) for name in intent.selected if intent.verdicts[name].keep]
+        self.write(
+            [{"event": "adopted", **self.basis(job)} for job in intent.having(Action.ADOPT)]
+            + [
+                {"event": "kept", "launch": last.launch, **self.basis(self.plan.jobs[last.job])}
+                for last in accepted
+                if last
+            ]
         )
 
-    def _write(self, entries: list[dict[str, Any]]) -> None:
+    def post(self, message: Message) -> None:
+        self.stopping |= message is not Message.WAKE
+        self.inbox.put(message)
+
+    def write(self, entries: list[dict[str, Any]]) -> None:
         self._journal.write(entries)
         for entry in entries:
             self.history.apply(entry, self.number)
@@ -89,9 +106,14 @@ class Launch:
     def _set_aside(self, jobs: list[Job], displaced: list[str]) -> None:
         # Renaming comes first: if the launcher dies in between, the next launch still knows what to ask.
         outputs.set_aside(self.plan, jobs, [*self.plan.jobs.values(), *self.history.recorded_jobs().values()])
+        for job in jobs:
+            for checkpoint in (
+                glob.glob(f"{glob.escape(self.layout.job_dir(job.id))}/checkpoint-*.pkl") if job.call else ()
+            ):
+                os.rename(checkpoint, f"{checkpoint}.prev-{self.number}")
         records = self.history.records
         names = [job.id for job in jobs] + displaced
-        self._write(
+        self.write(
             [
                 {"event": "voided", "job": n, "attempt": records[n].latest_number if n in records else 0}
                 for n in names
@@ -99,12 +121,11 @@ class Launch:
             ]
         )
 
-    def _acceptance(self, event: str, job: Job) -> dict[str, Any]:
-        intent, last = self.intent, self.history.last(job.id)
+    def basis(self, job: Job) -> dict[str, Any]:
+        """The job's definition and parents in this launch, as a journal holds them."""
+        intent = self.intent
         return {
-            "event": event,
             "job": job.id,
-            "attempt": last.number if last else 0,
             "digest": job.digest,
             "outline": job.outline,
             "parents": {name: intent.done[name] for name in job.after if name in intent.done},
@@ -117,11 +138,21 @@ class Launch:
         if not unless or job.id not in self.intent.done:
             return False
         if any(self.history.records[name].success for name in unless if name in self.history.records):
-            self._set_aside([job], [])
-            del self.intent.done[job.id]
+            self.reopen([job])
             return False
         del self.intent.first_attempts[job.id]
         return True
+
+    def reopen(self, jobs: list[Job]) -> None:
+        self._set_aside(jobs, [])
+        for job in jobs:
+            del self.intent.done[job.id]
+
+    def close_tickets(self) -> None:
+        """Write down how jobs left Slurm's queue, as Slurm forgets it within minutes."""
+        tickets = ((name, record.ticket) for name, record in self.history.records.items())
+        left = [(name, ticket) for name, ticket in tickets if ticket and not (ticket.in_queue or ticket.closed)]
+        self.write([{"event": "left", "job": name, "state": ticket.state} for name, ticket in left])
 
     def script(self, job: Job) -> str:
         """The path of the job's script, which is written once."""
@@ -148,12 +179,10 @@ class Launch:
             }
             for a in attempts
         ]
-        self._write(entries)
+        self.write(entries)
 
     def take_in(self, attempt: Attempt) -> None:
         """An attempt that the executor saw end."""
-        if known := self.history.record(attempt.job).attempts.get(attempt.number):
-            attempt.bases = known.bases
         self.history.add(attempt)
         if not attempt.settled:
             with contextlib.suppress(OSError):  # the next launch will find the same

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 from typing import NamedTuple
 
+from launcher.launch.lag import lacking
 from launcher.plan.job import Job, Plan
 from launcher.plan.verdict import Action, Verdict, Wishes, decide
-from launcher.rundir import outputs
 from launcher.rundir.history import History
 
 STATES = ("pending", "queued", "running", "done", "failed", "blocked", "cancelled", "changed")
 
+_PAST = {"failed": "failed", "cancelled": "was cancelled"}
 _SETTLED = {Action.SKIP: "done", Action.ADOPT: "done", Action.ATTACH: "running", Action.ASK: "changed"}
 
 
@@ -39,7 +39,7 @@ def successes(plan: Plan, history: History) -> dict[str, int]:
 
 def picture(plan: Plan, history: History, *, driven: bool, adopt: bool) -> dict[str, Standing]:
     jobs = known_jobs(plan, history)
-    verdicts = decide(jobs, history.records, functools.partial(outputs.lacks, plan), Wishes(adopt=adopt))
+    verdicts = decide(jobs, history.records, lacking(plan, history), Wishes(adopt=adopt))
     return standings(jobs, verdicts, history, driven=driven)
 
 
@@ -54,23 +54,39 @@ def standings(
     for name, job in jobs.items():
         verdict, last = verdicts[name], history.last(name)
         state, reason = _SETTLED.get(verdict.action, "pending"), verdict.reason
-        if state == "running" and last and last.process and not last.process.is_here():
-            reason = f"on {last.process.host}, which cannot be checked from here"
-        if state == "pending":
-            over = last and not last.live and not last.succeeded and not (name in upcoming and _has_tries(job, history))
-            cause = (
-                next((causes[p] for p in job.after if p in causes and p not in job.after_any), None) if causes else None
-            )
-            if over and last and last.outcome != "cancelled":
-                state, causes[name] = "failed", f"{name} failed"
-            elif name in history.cancelled:
-                state, reason, causes[name] = "cancelled", "cancelled", f"{name} was cancelled"
-            elif cause:
-                state, reason, causes[name] = "blocked", cause, cause
-            elif over:
-                state = "cancelled"
+        if state == "running" and last:
+            state, reason = "queued" if last.queued else state, last.reason
+            if last.process and not (last.on_slurm or last.process.is_here()):
+                reason = f"on {last.process.host}, which cannot be checked from here"
+        elif state == "pending" and (name in history.records or causes or name in history.cancelled):
+            cause = next((causes[p] for p in job.after if p in causes and p not in job.after_any), None)
+            state, reason, holds_back = _setback(job, history, cause, name in upcoming) or (state, reason, False)
+            if holds_back:
+                causes[name] = cause if state == "blocked" and cause else f"{name} {_PAST[state]}"
         found[name] = Standing(job, state, reason)
     return found
+
+
+def _setback(job: Job, history: History, cause: str | None, upcoming: bool) -> tuple[str, str, bool] | None:
+    """For a job that has yet to be done: its state, why, and whether that holds its children back."""
+    record, last, latest = history.records.get(job.id), history.last(job.id), history.latest
+    # A ticket from before the latest launch says nothing of what that launch did.
+    ticket = record and record.ticket
+    current = ticket and latest and (ticket.batch.launch == latest.number or job.id in latest.attached)
+    dropped = record.dropped if record and current else None
+    over = last and not (last.live or last.succeeded or dropped)
+    if last and over and upcoming and not current and _has_tries(job, history):
+        over = False
+    if last and over and last.outcome not in ("cancelled", "requeued"):
+        return "failed", last.reason, True
+    if job.id in history.cancelled:
+        return "cancelled", "cancelled", True
+    if cause:
+        return "blocked", cause, True
+    if dropped:
+        return *dropped, True
+    # After Ctrl-C its children are merely pending; Slurm has cancelled them with it.
+    return ("cancelled", "cancelled", bool(current)) if over else None
 
 
 def _has_tries(job: Job, history: History) -> bool:

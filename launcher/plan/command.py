@@ -12,7 +12,7 @@ from launcher.errors import Place, Refusal, notice
 from launcher.files.yamltree import Items, Mapping, Node, Scalar
 from launcher.plan.point import Point
 from launcher.script.quoting import fill, quote
-from launcher.sweep import syntax
+from launcher.sweep import convert, syntax
 from launcher.sweep.compiled import Compiled
 from launcher.sweep.scope import Scope
 from launcher.sweep.values import Plain, Raw, words
@@ -63,6 +63,10 @@ class Command:
             raise Refusal("a value holds a NUL character, which no program can be given. Remove it.", self.place)
         return found
 
+    def fixed_text(self) -> str:
+        """For lines outside any job."""
+        return self.text(None)  # type: ignore[arg-type]
+
     def _arguments(self, point: Point, rewrite: Rewrite) -> str:
         arguments = words(self._holes[0][0].read(point))
         if not arguments:
@@ -85,6 +89,8 @@ class Command:
             else:
                 if value[:2] == "~/" and type(value) is Plain:
                     notice(f"{self.place}: {source} reaches the command with its ~ as typed. Use ${{oc.env:HOME}}.")
+                elif value[:1] == "$" and type(value) is Plain:
+                    convert.note_variable(value)
                 values.append(rewrite(value) if rewrite else value)
             literals.append(literal)
         if not self._holes:

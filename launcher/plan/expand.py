@@ -20,6 +20,7 @@ from launcher.plan.stage import Stage
 from launcher.sweep import convert, schema
 from launcher.sweep.compiled import TOO_DEEP, digest
 from launcher.sweep.study import Study
+from launcher.sweep.values import words
 
 
 class Expansion:
@@ -38,7 +39,8 @@ class Expansion:
         self._check_outputs()
         self._check_scripts()
         written = schema.given(study.sweep, "description")
-        self._description = "" if written is None else study.scope.value(written, convert.single).strip()
+        self.description = "" if written is None else study.scope.value(written, convert.single).strip()
+        self._snapshot = self._snapshot_paths()
         if not self._jobs:
             notice('the sweep has no jobs: "enabled" and "when" rule them all out.')
 
@@ -48,12 +50,23 @@ class Expansion:
         ids = recorded_ids(list(jobs.values()), recorded)
         if ids != self._wanted:
             jobs = self._build(ids)
-        places = {}
+        places = {"snapshot": self._study.sweep.get("snapshot", self._study.sweep).place}
         for name, stage in self.stages.items():
             places[f"{name}.inputs"] = stage.given.get("inputs", stage.node).place
+            places[f"{name}.resources"] = stage.given.get("resources", stage.node).place
             places[f"{name}.gpus"] = schema.section(stage.node, "resources").get("gpus", stage.node).place
         by_id = {job.id: job for job in jobs.values()}
-        return Plan(self._study.name, self._study.root, by_id, self._results, self._description, places)
+        return Plan(self._study.name, self._study.root, by_id, self._results, places, self._snapshot)
+
+    def _snapshot_paths(self) -> tuple[str, ...]:
+        study = self._study
+        if (node := schema.given(study.sweep, "snapshot")) is None:
+            return ()
+        if "job.snapshot" not in study.named:
+            notice(f"{node.place}: no job uses the copy. Name ${{job.snapshot}} in a command, or make it the cwd.")
+        written = study.scope.value(node, lambda value: [convert.path(word) for word in words(value)])
+        paths = (os.path.normpath(os.path.join(study.root, path)) for path in written)
+        return tuple("." if path == study.root else path.removeprefix(study.root.rstrip("/") + "/") for path in paths)
 
     def _wanted_ids(self) -> list[str]:
         ids = []
@@ -118,7 +131,7 @@ class Expansion:
     def _check_scripts(self) -> None:
         """A stage's jobs differ only in quoted values, so one of them stands for all."""
         for stage, job in {point.stage: job for point, job in self._jobs.items()}.items():
-            for key, script in (("run", job.command if job.shell else ""), ("setup", job.setup)):
+            for key, script in (("run", job.command if job.shell and not job.call else ""), ("setup", job.setup)):
                 if script:
                     check_syntax(script, stage.given[key].place)
 

@@ -9,6 +9,10 @@ from typing import NamedTuple
 from launcher.errors import Place
 
 ALL_GPUS = -1
+# Stands for the launch's number in ${job.snapshot}, so that a job's text is the same in every launch.
+THIS_LAUNCH = "@launch@"
+
+Options = dict[str, str | bool]  # of sbatch; true for a bare flag, false for one that is taken away
 
 
 class Output(NamedTuple):
@@ -16,6 +20,7 @@ class Output(NamedTuple):
     min_files: int | None = None
     min_bytes: int = 0
     local: bool = False
+    optional: bool = False  # nobody checks it
 
 
 class Resources(NamedTuple):
@@ -24,6 +29,8 @@ class Resources(NamedTuple):
     mem_mib: int | None = None
     time_s: int | None = None
     cpu_ok: bool = False
+    gpu_type: str | None = None
+    nodes: int = 1
 
 
 @dataclass(slots=True)
@@ -33,6 +40,7 @@ class Job:
     params: dict[str, str]  # axis -> value as typed, in the order of `over`
     command: str  # bash; a `run` list is held as its quoted words
     shell: bool = True  # false: `command` is one program and its arguments
+    call: str | None = None  # the function that `command` calls, in a `call` stage
     setup: str = ""
     env: dict[str, str] = field(default_factory=dict)
     cwd: str | None = None
@@ -43,6 +51,7 @@ class Job:
     retries: int = 0
     resources: Resources = Resources()  # noqa: RUF009  (immutable)
     max_parallel: int | None = None
+    slurm: Options = field(default_factory=dict)
     uses_dir: bool = False  # `job.dir` must exist before the command starts
 
     after: tuple[str, ...] = ()  # ids of the parents
@@ -72,8 +81,8 @@ class Plan:
     root: str  # absolute
     jobs: dict[str, Job]  # parents come before their children
     results: ResultsSpec | None = None
-    description: str = ""
-    places: dict[str, Place] = field(default_factory=dict)  # of "STAGE.inputs" and "STAGE.gpus", for messages
+    places: dict[str, Place] = field(default_factory=dict)  # of keys such as "STAGE.inputs", for messages
+    snapshot: tuple[str, ...] = ()
 
     def path(self, path: str) -> str:
         """The absolute form of an input, an output or a `cwd`."""

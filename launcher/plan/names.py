@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 from launcher.errors import Refusal, suggest
 from launcher.files.yamltree import Mapping
+from launcher.plan.job import THIS_LAUNCH
 from launcher.plan.point import Point
 from launcher.rundir.layout import Layout
-from launcher.sweep import convert
+from launcher.sweep import convert, schema
 from launcher.sweep.compiled import Compiled, constant
 from launcher.sweep.scope import JOB_NAMES, Key, Scope, UnknownName
 from launcher.sweep.values import Value, label, pick
@@ -20,7 +21,7 @@ from launcher.sweep.values import Value, label, pick
 if TYPE_CHECKING:
     from launcher.plan.stage import Stage
 
-_JOB_FIELDS = ("id", "dir", "config", "python")
+_JOB_FIELDS = ("id", "dir", "config", "python", "snapshot")
 _STRETCH = 5  # generations that are read in one recursion
 
 
@@ -83,10 +84,11 @@ class StageScope(Scope):
         return found
 
     def _job(self, field: str) -> Compiled:
-        if field == "snapshot":
-            raise Refusal('"job.snapshot" is not available in this version. Remove it.')
+        if field == "snapshot" and schema.given(self.study.sweep, "snapshot") is None:
+            raise Refusal('the sweep has no "snapshot" for ${job.snapshot}. Add one, such as snapshot: [src].')
         if field not in _JOB_FIELDS:
             raise UnknownName(f'job has no "{field}". {suggest(field, _JOB_FIELDS)}')
+        self.study.named.add(f"job.{field}")
         if field == "config" and "config" not in self.stage.given:
             raise Refusal(f'the stage {self.stage.name} has no "config" to write to ${{job.config}}. Add one.')
 
@@ -96,6 +98,8 @@ class StageScope(Scope):
             point.uses_job = True
             if field == "python":
                 return sys.executable
+            if field == "snapshot":
+                return Layout(self.study.run_dir).snapshot(THIS_LAUNCH)
             if point.id is None:
                 raise Refusal(f"job.{field} is not known yet here. Build this value from axes and vars.")
             if field == "id":

@@ -25,6 +25,7 @@ def read(study: Study, stages: dict[str, Stage]) -> tuple[ResultsSpec | None, di
         stage, _, output = text(entry).partition(".")
         if stage not in stages:
             raise Refusal(f'no stage is named "{stage}". {suggest(stage, stages)}', entry.place)
+        output = output or ("result" if "call" in stages[stage].given else "")
         if output not in stages[stage].outputs:
             known = [f"{stage}.{name}" for name in stages[stage].outputs]
             raise Refusal(f'"{text(entry)}" is not a STAGE.OUTPUT. {suggest(text(entry), known)}', entry.place)

@@ -17,7 +17,7 @@ def select(jobs: Mapping[str, Job], patterns: Iterable[str], flag: str) -> set[s
         fits = re.compile(fnmatch.translate(pattern)).match
         found = {job.id for job in jobs.values() if job.stage == pattern or fits(job.id)}
         if not found:
-            known = [*dict.fromkeys(job.stage for job in jobs.values()), *jobs]
+            known = dict.fromkeys([*(job.stage for job in jobs.values()), *jobs])
             raise Refusal(f'no stage or job fits "{pattern}". {suggest(pattern, known)}', Place(flag))
         chosen |= found
     return chosen

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from launcher.errors import Place, Refusal, suggest
-from launcher.files.yamltree import Mapping, Node, is_null
+from launcher.files.yamltree import Mapping, Node, Scalar, is_null
 from launcher.plan.names import StageScope
 from launcher.plan.point import Point
 from launcher.sweep import convert, schema
@@ -47,8 +47,14 @@ class Stage:
             if not is_null(value)
         }
         self.scope = StageScope(self)
-        if "run" not in self.given:
-            raise Refusal('the stage has no command. Add "run".', node.place)
+        if "call" in self.given:
+            if "run" in self.given:
+                raise Refusal('a stage has "run" or "call", not both. Set one to null.', self.given["call"].place)
+            self.outputs.setdefault("result", _result_output(self.given["call"].place, optional=bool(self.outputs)))
+        elif "run" not in self.given:
+            raise Refusal('the stage has no command. Add "run", or "call".', node.place)
+        elif "args" in self.given:
+            raise Refusal('"args" goes with "call". In "run", write ${flags:NAME}.', self.given["args"].place)
 
     def reader(self, owner: Mapping, key: str, read: Callable[[Value], T], default: T) -> Callable[[Point], T]:
         """The per-job value of `key`, in the stage or in a mapping inside it."""
@@ -110,6 +116,11 @@ class Stage:
                 node.place,
             )
         return Edge(parent, node, at, bound, len(bound) < len(parent.over), node.get("default"), node.place)
+
+
+def _result_output(place: Place, *, optional: bool) -> Mapping:
+    """Where a function's return value goes. Beside outputs of the user's own, it does not decide what is done."""
+    return Mapping(place, {"path": Scalar("${job.dir}/result.json", place), "optional": Scalar(str(optional), place)})
 
 
 def _long_form(node: Node, main_key: str, keys: tuple[str, ...]) -> Mapping:

@@ -42,6 +42,7 @@ class Wishes:
 
 
 _DONE = Verdict(Action.SKIP)
+_ATTACH = Verdict(Action.ATTACH)
 _NEW = Verdict(Action.RUN, "not run yet")
 _MOVING = (Action.RUN, Action.ATTACH, Action.ASK)
 
@@ -106,8 +107,12 @@ class _Judge:
     def moving(self, name: str) -> bool:
         return name in self.verdicts and self.verdicts[name].action in _MOVING
 
+    def reruns(self, name: str) -> bool:
+        return name in self.verdicts and self.verdicts[name].action is Action.RUN
+
     def verdict(self, job: Job) -> Verdict:
         record = self.records.get(job.id)
+        record = None if record and record.blank else record
         last = record.last if record else None
         source = None
         for parent in job.after:
@@ -129,10 +134,18 @@ class _Judge:
             return Verdict(Action.RUN, last.reason if last else "its earlier work was set aside")
         difference = self.difference(job, last.bases)
         if last.live:
-            reason = difference.changed or (difference.news and f"it has a new parent, {difference.news[0]}")
-            return self.changed(job, reason, Verdict(Action.ATTACH)) if reason else Verdict(Action.ATTACH)
+            # A job in Slurm's queue is tied to the parents that it was submitted with, and has nothing to lose.
+            stale = last.queued and (difference.news or any(map(self.reruns, job.after)))
+            kept = Verdict(Action.RUN, "it must wait for parents that are submitted now") if stale else _ATTACH
+            reason = difference.changed or (
+                not stale and difference.news and f"it has a new parent, {difference.news[0]}"
+            )
+            return self.changed(job, reason, kept) if reason else kept
         if difference.changed:
-            return self.changed(job, difference.changed, self.finished(job))
+            kept = self.finished(job)
+            if kept.action is Action.RUN and last.bases[-1].digest == job.digest:
+                return kept._replace(redo=True)  # it must run whatever the answer, so there is nothing to ask
+            return self.changed(job, difference.changed, kept)
         if difference.news:
             return Verdict(Action.RUN, f"it has news from {listing(difference.news, 3)}", redo=True)
         verdict = self.finished(job)
@@ -147,7 +160,8 @@ class _Judge:
         )
 
     def unrecorded(self, job: Job, trusted: bool) -> Verdict:
-        checkable = job.outputs and not any(output.local for output in job.outputs.values())
+        required = [output for output in job.outputs.values() if not output.optional]
+        checkable = required and not any(output.local for output in required)
         if not (checkable and trusted and self.wishes.adopt) or self.lacks(job):
             return _NEW
         if job.id in self.stirred:

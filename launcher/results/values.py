@@ -44,6 +44,9 @@ class Reader:
         for job in jobs:
             files = {}
             for output in outputs:
+                declared = job.outputs.get(output)
+                if declared and declared.optional and not os.path.lexists(os.path.join(self.root, declared.path)):
+                    continue
                 try:
                     files[output] = self._file(job, output, done[job.id])
                 except Refusal as refusal:

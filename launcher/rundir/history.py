@@ -10,6 +10,9 @@ from launcher.rundir.cancels import read_cancels
 from launcher.rundir.launches import StoredLaunch, launch_numbers, read_journal, read_launch
 from launcher.rundir.layout import Layout, names_in
 from launcher.rundir.records import ADOPTION, Attempt, Basis, Record, read_attempt
+from launcher.rundir.tickets import Batch, Ticket
+
+_NO_END = "its Slurm job ended, and left no record of how"
 
 
 @dataclass
@@ -23,16 +26,25 @@ class History:
     cancelled: set[str] = field(default_factory=set)  # by `cancel`, and not launched since
     cancel_names: set[str] = field(default_factory=set)
     cancelled_attempts: dict[tuple[str, int], bool] = field(default_factory=dict)  # true if by force
+    batches: dict[str, Batch] = field(default_factory=dict)
+    unsure: str | None = None  # why Slurm could not be asked about jobs that may be in its queue
 
     def recorded_jobs(self) -> dict[str, Job]:
-        return {name: record.job for name, record in self.records.items()}
+        return {name: record.job for name, record in self.records.items() if not record.blank}
 
     def last(self, job_id: str) -> Attempt | None:
         record = self.records.get(job_id)
         return record.last if record else None
 
-    def live(self) -> list[Attempt]:
-        return [a for record in self.records.values() for a in record.attempts.values() if a.outcome is None]
+    def succeeded(self, job_id: str) -> bool:
+        return bool((last := self.last(job_id)) and last.succeeded)
+
+    def live_outside_slurm(self) -> list[Attempt]:
+        attempts = (attempt for record in self.records.values() for attempt in record.attempts.values())
+        return [attempt for attempt in attempts if attempt.outcome is None and not attempt.on_slurm]
+
+    def unsettled(self) -> list[Attempt]:
+        return [a for record in self.records.values() for a in record.attempts.values() if not a.settled]
 
     def as_run(self, attempt: Attempt) -> Job:
         """The definition that `attempt` ran, or was last accepted for."""
@@ -59,27 +71,73 @@ class History:
             self.records[job.id].job = job
 
     def add(self, attempt: Attempt) -> None:
-        self.record(attempt.job).attempts[attempt.number] = attempt
+        record = self.record(attempt.job)
+        attempt.bases[1:] = [basis for launch, basis in record.kept if launch == attempt.launch and attempt.bases]
+        record.attempts[attempt.number] = attempt
+
+    def leave(self, job_id: str, state: str) -> None:
+        """The job is no longer in Slurm's queue. `state` is how it ended there, if that is known."""
+        record = self.records[job_id]
+        ticket = record.ticket
+        assert ticket is not None
+        ticket.in_queue, ticket.state = False, state
+        record.note_requeues()
+        for last in record.attempts_of(ticket)[-1:]:
+            if last.live or last.outcome == "requeued":
+                cancelled = state == "CANCELLED" or (not state and (job_id, last.number) in self.cancelled_attempts)
+                last.outcome, last.reason = ("cancelled",) * 2 if cancelled else ("vanished", _NO_END)
+            if ticket.cause and not last.succeeded and last.outcome != "timeout":
+                last.reason = ticket.cause + f"; {last.reason}" * (last.outcome == "failed")
+                last.outcome = "timeout" if state == "TIMEOUT" else "failed"
 
     def apply(self, entry: dict[str, Any], launch: int) -> None:
         """Take in one line of a journal."""
-        if entry.get("job") not in self.jobs:
-            return
+        if "batch" in entry:
+            self._apply_to_batch(entry, launch)
+        elif entry.get("job") in self.jobs:
+            self._apply_to_job(entry, launch)
+
+    def _apply_to_job(self, entry: dict[str, Any], launch: int) -> None:
         record = self.record(entry["job"])
-        attempt = record.attempts.get(entry.get("attempt", ADOPTION))
         match entry["event"]:
             case "adopted":
-                adoption = Attempt(
-                    entry["job"], ADOPTION, launch, [Basis.read(entry)], outcome="success", reason="adopted"
-                )
+                bases = [Basis.read(entry)]
+                adoption = Attempt(entry["job"], ADOPTION, launch, bases, outcome="success", reason="adopted")
                 record.attempts = {ADOPTION: adoption, **record.attempts}
-            case "kept" if attempt:
-                attempt.bases.append(Basis.read(entry))
-            case "ended" if attempt and (attempt.live or not attempt.settled):
-                attempt.end(entry)
-                attempt.settled = True
+            case "kept":
+                record.kept.append((entry["launch"], Basis.read(entry)))
+                for attempt in [*record.attempts.values(), *([record.ticket.waiting] if record.ticket else [])]:
+                    if attempt.launch == entry["launch"] and attempt.bases:
+                        attempt.bases.append(record.kept[-1][1])
+            case "ended" if (ended := record.attempts.get(entry["attempt"])) and (ended.live or not ended.settled):
+                ended.end(entry)
+                ended.settled = True
             case "voided":
                 record.void_through = entry["attempt"]
+            case "left" if record.ticket:
+                if record.ticket.in_queue:
+                    self.leave(entry["job"], entry["state"])
+                record.ticket.closed = True
+
+    def _apply_to_batch(self, entry: dict[str, Any], launch: int) -> None:
+        token = entry["batch"]
+        match entry["event"]:
+            case "submitting":
+                indices = [job["index"] for job in entry["jobs"] if job["index"] is not None]
+                names = [job["job"] for job in entry["jobs"]]
+                details = (entry[key] for key in ("time", "user", "updates", "comment", "self_clearing"))
+                batch = self.batches[token] = Batch(token, launch, names, indices, *details)
+                for job in entry["jobs"]:
+                    waiting = Attempt(job["job"], job["first"], launch, [Basis.read(job)], on_slurm=True, queued=True)
+                    self.record(job["job"]).ticket = Ticket(batch, job["index"], waiting)
+            case "submitted" if token in self.batches:
+                self.batches[token].slurm_id = entry["slurm_id"]
+            case "released" if token in self.batches:
+                self.batches[token].released, self.batches[token].slurm_id = True, entry["slurm_id"]
+            case "withdrawn" if token in self.batches:
+                self.batches[token].withdrawn = True
+                for name in self.batches[token].jobs:
+                    self.records[name].ticket = None
 
 
 def read_history(layout: Layout) -> History:
@@ -87,9 +145,10 @@ def read_history(layout: Layout) -> History:
     history = History(layout)
     if not layout.exists():
         return history
-    # Attempts are listed first, so that the launch which defines each of them is sure to be seen.
+    # Attempts and journals come first, so that the plan which defines their jobs is sure to be seen.
     attempt_names = names_in(layout.attempts)
     numbers = launch_numbers(layout)
+    journals = {number: read_journal(layout, number) for number in numbers}
     history.next_launch = max(numbers, default=0) + 1
     for number in numbers:
         if launch := read_launch(layout, number):
@@ -101,13 +160,16 @@ def read_history(layout: Layout) -> History:
     for number, job_id in sorted(found):
         if attempt := read_attempt(layout, job_id, number):
             history.add(attempt)
-    for number in numbers:
-        for entry in read_journal(layout, number):
-            history.apply(entry, number)
     for name, cancel in read_cancels(layout).items():
         history.cancel_names.add(name)
         if history.latest and cancel.launch == history.latest.number:
             history.cancelled.update(cancel.jobs)
         for key in cancel.attempts.items():
             history.cancelled_attempts[key] = cancel.force or history.cancelled_attempts.get(key, False)
+    for number, entries in journals.items():
+        for entry in entries:
+            history.apply(entry, number)
+    for record in history.records.values():
+        if record.ticket:
+            record.note_requeues()
     return history

@@ -10,10 +10,11 @@ from launcher.files.atomic import replace_file
 from launcher.files.text import shown
 
 FORMAT = 1
+LAG_S = 60  # how late a shared file system may show what another machine wrote
 
 _FORMAT_FILE = "format.json"
 _FOLDERS = ("attempts", "cancels", "jobs", "launches", "locks", "logs", "scripts")
-_OWN_NAMES = (_FORMAT_FILE, "status.md", *_FOLDERS)
+_OWN_NAMES = (_FORMAT_FILE, "status.md", "slurm", "snapshots", "submitit", *_FOLDERS)
 
 
 def is_own_name(path: str) -> bool:
@@ -27,6 +28,8 @@ class Layout:
         self.cancels = f"{path}/cancels"
         self.launches = f"{path}/launches"
         self.locks = f"{path}/locks"
+        self.submitit = f"{path}/submitit"
+        self.array_log = f"{path}/slurm/arrays.log"
         self.events = f"{path}/status.md"
 
     def log(self, job_id: str) -> str:
@@ -43,6 +46,12 @@ class Layout:
 
     def job_config(self, job_id: str) -> str:
         return f"{self.job_dir(job_id)}/config.yaml"
+
+    def batch_script(self, token: str) -> str:
+        return f"{self.path}/slurm/{token}.sbatch"
+
+    def snapshot(self, launch: int | str) -> str:
+        return f"{self.path}/snapshots/{launch}"
 
     def launch_file(self, launch: int, name: str = "") -> str:
         return f"{self.launches}/{launch:04d}/{name}"

@@ -16,7 +16,7 @@ from launcher.plan.job import Job, Output, Plan
 def lacks(plan: Plan, job: Job) -> str | None:
     """What is wrong with the job's outputs, if anything."""
     for output in job.outputs.values():
-        if not output.local and (problem := _problem(plan.path(output.path), output)):
+        if not (output.local or output.optional) and (problem := _problem(plan.path(output.path), output)):
             return f"{output.path} {problem}"
     return None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 from launcher.plan.job import Job
 from launcher.rundir.layout import Layout
 from launcher.rundir.process import Process
+from launcher.rundir.tickets import Ticket
 
 ADOPTION = 0  # the number of the attempt that stands for outputs made without the launcher
 
@@ -38,10 +40,15 @@ class Attempt:
     port: int | None = None
     started: float | None = None
     ended: float | None = None
-    outcome: str | None = None  # success, failed, timeout, cancelled or vanished; None while it may be alive
+    outcome: str | None = None  # success, failed, timeout, cancelled, requeued or vanished; None while it may be alive
     exit_code: int | None = None
     reason: str = ""
     settled: bool = True  # false if it was only just found gone, and may have left processes behind
+    on_slurm: bool = False  # a batch job ran it, so Slurm is the one to ask whether it is alive
+    slurm_id: str | None = None
+    queued: bool = False  # it stands for a job that waits in Slurm's queue
+    allocation: str | None = None  # the Slurm job inside which a local executor ran it
+    user: int = 0
 
     @property
     def live(self) -> bool:
@@ -50,6 +57,10 @@ class Attempt:
     @property
     def succeeded(self) -> bool:
         return self.outcome == "success"
+
+    def note_requeue(self) -> None:
+        if self.outcome in (None, "cancelled"):
+            self.outcome, self.reason = "requeued", "requeued by Slurm"
 
     def end(self, entry: dict[str, Any]) -> None:
         self.outcome, self.reason = entry["outcome"], entry.get("reason", "")
@@ -61,6 +72,44 @@ class Record:
     job: Job  # as the latest launch that had it defined it
     attempts: dict[int, Attempt] = field(default_factory=dict)  # in order
     void_through: int = -1  # attempts up to this one were set aside
+    kept: list[tuple[int, Basis]] = field(default_factory=list)  # accepted for the attempts of that launch
+    ticket: Ticket | None = None  # of its latest submission to Slurm
+
+    @property
+    def blank(self) -> bool:
+        """It was submitted, but left the queue without starting, so nothing is owed to it."""
+        return not self.attempts and self.void_through < 0 and not (self.ticket and self.ticket.in_queue)
+
+    @property
+    def open_ticket(self) -> Ticket | None:
+        """Its ticket, if it may still be in the queue and has not succeeded."""
+        ticket = self.ticket
+        return (
+            ticket if ticket and ticket.in_queue and not self.first_success_after(ticket.waiting.number - 1) else None
+        )
+
+    @property
+    def dropped(self) -> tuple[str, str] | None:
+        """A state and a reason, if its Slurm job is over although it never started."""
+        ticket = self.ticket
+        if not ticket or ticket.live or not ticket.slurm_id or self.latest_number >= ticket.waiting.number:
+            return None
+        if ticket.doomed or ticket.state == "CANCELLED":
+            return "cancelled", f"Slurm job {ticket.slurm_id} was cancelled, or can never start"
+        ended = ticket.cause or f"ended {ticket.state}".strip()
+        return (
+            "failed",
+            f"Slurm job {ticket.slurm_id} {ended} before it began. See its log; is the run directory shared?",
+        )
+
+    def attempts_of(self, ticket: Ticket) -> list[Attempt]:
+        return [a for a in self.attempts.values() if a.on_slurm and a.launch == ticket.batch.launch]
+
+    def note_requeues(self) -> None:
+        """An attempt that was cut off, and followed by another in the same Slurm job, was preempted or requeued."""
+        for before, after in itertools.pairwise(self.attempts.values()):
+            if before.slurm_id and before.slurm_id == after.slurm_id:
+                before.note_requeue()
 
     @property
     def latest_number(self) -> int:
@@ -69,7 +118,10 @@ class Record:
     @property
     def last(self) -> Attempt | None:
         number = next(reversed(self.attempts), -1)
-        return self.attempts[number] if number > self.void_through else None
+        last = self.attempts[number] if number > self.void_through else None
+        if (ticket := self.ticket and self.open_ticket) and ticket.live and not (last and last.live):
+            return ticket.waiting
+        return last
 
     @property
     def success(self) -> int | None:
@@ -113,6 +165,8 @@ def read_attempt(layout: Layout, job_id: str, number: int) -> Attempt | None:
             attempt.bases.append(Basis.read(entry))
             attempt.process = Process(entry["host"], entry["boot"], entry["pid"], entry["pid_start"])
             attempt.gpus = tuple(filter(None, entry["gpus"].split(",")))
+            attempt.slurm_id, attempt.on_slurm = entry.get("slurm_id") or None, bool(entry.get("slurm_id"))
+            attempt.allocation, attempt.user = entry.get("allocation") or None, entry.get("user", 0)
         elif entry.get("event") == "end" and (attempt.bases or entry["outcome"] != "success"):
             attempt.launch = entry.get("launch", attempt.launch)
             attempt.end(entry)

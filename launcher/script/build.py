@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Mapping
 
-from launcher.plan.job import Job, Plan
+from launcher.plan.job import THIS_LAUNCH, Job, Plan
 from launcher.rundir.layout import Layout
 from launcher.script.quoting import quote
 
 GRACE_S = 10  # between SIGTERM and SIGKILL
+_CHECKPOINT_REQUEUES = 3  # as in submitit
+_TOOLS = {
+    "module": 'for f in /etc/profile.d/{modules,*lmod}.sh; do type module &>/dev/null || . "$f" 2>/dev/null || :; done',
+    "conda activate": 'declare -F conda >/dev/null || eval "$("${CONDA_EXE:-conda}" shell.bash hook 2>/dev/null)"',
+}
 
 
 @functools.cache
-def _template() -> tuple[str, str]:
-    with open(os.path.join(os.path.dirname(__file__), "job.sh"), encoding="utf-8") as file:
+def _template(name: str) -> tuple[str, str]:
+    with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
         head, _, rest = file.read().partition("# >>> this job\n")
     return head, rest.partition("# <<< this job\n")[2]
 
@@ -34,6 +40,7 @@ def job_script(
     outputs = [
         f"{quote(path)} {'-' if output.min_files is None else output.min_files} {output.min_bytes}"
         for path, output in zip(paths, job.outputs.values(), strict=True)
+        if not output.optional
     ]
     any_end = set(job.after_any)
     awaited = [
@@ -45,19 +52,41 @@ def job_script(
         f'"{parent}":{done.get(parent, "null")}' for parent in job.after if parent not in first_attempts
     )
     config = [] if job.config is None else [quote(layout.job_config(job.id)), quote(job.config)]
-    head, body = _template()
+    head, body = _template("job.sh")
     return (
         f"{head}_id={job.id}\n"
         f"_run_dir={quote(layout.path)}\n"
         f"_launch={launch} _first_attempt={first_attempts.get(job.id, 1)} _digest={job.digest} _outline={job.outline}\n"
-        f"_limit_s={job.resources.time_s or 0} _grace_s={GRACE_S} _success={job.success}\n"
+        f"_limit_s={job.resources.time_s or 0} _grace_s={GRACE_S} _success={job.success}"
+        f" _traps_usr1={int('USR1' in job.command + job.setup)}\n"
         f"_folders={_array([quote(folder) for folder in dict.fromkeys(folders)])}\n"
         f"_config={_array(config)}\n"
         f"_outputs={_array(outputs)}\n"
         f"_done_parents={quote(finished)}\n"
         f"_awaited_parents={_array(awaited)}\n"
         f"{_command(job, plan)}{body}"
-    )
+    ).replace(f"/snapshots/{THIS_LAUNCH}", f"/snapshots/{launch}")
+
+
+def batch_body(jobs: Mapping[int, tuple[Job, int]], layout: Layout, launch: int, setup: str, *, submitit: bool) -> str:
+    """What follows the header in a batch script. `jobs` has each job and its first attempt, by array index."""
+    rows = [
+        f"[{index}]='{job.id} {first} {job.retries} {_CHECKPOINT_REQUEUES * bool(job.call)}'"
+        for index, (job, first) in jobs.items()
+    ]
+    # These let a function use submitit.JobEnvironment().
+    exports = [f"export SUBMITIT_EXECUTOR=slurm SUBMITIT_FOLDER={quote(layout.submitit)}"] * submitit
+    lines = "\n".join([*exports, *([_with_tools(setup)] if setup else []), ":"])
+    head, body = _template("batch.sh")
+    comment = head.partition("\n")[2]
+    settings = f"_run_dir={quote(layout.path)}\n_launch={launch}\n_jobs={_array(rows)}\n"
+    return f"{comment}{settings}_setup() {{\n{lines}\n}}\n{body}"
+
+
+def _with_tools(setup: str) -> str:
+    """`module` and `conda activate` are shell functions, which a shell that is not interactive may lack."""
+    tools = [line for word, line in _TOOLS.items() if re.search(rf"(^|[\s;&]){word}\s", setup)]
+    return "\n".join([*tools, setup])
 
 
 def _array(rows: list[str]) -> str:
@@ -68,7 +97,7 @@ def _command(job: Job, plan: Plan) -> str:
     """The user's text goes to a bash of its own, as a here-document: unchanged, and of any length."""
     lines = [f"cd -- {quote(plan.path(job.cwd or '.'))}"]
     lines += [f"export {name}={quote(value)}" for name, value in job.env.items()]
-    lines += [job.setup, ""] if job.setup else []
+    lines += [_with_tools(job.setup), ""] if job.setup else []
     lines.append(job.command if job.shell else f"exec -- {job.command}")
     text = "\n".join(lines)
     end = "END_OF_COMMAND"

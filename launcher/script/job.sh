@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # One job. This script runs the command, checks the outputs and records the outcome, with no help from
-# the launcher. It can be run by hand: bash SCRIPT [ATTEMPT [PORT [GPUS]]]
+# the launcher. It can be run by hand: bash SCRIPT [ATTEMPT [PORT [GPUS [SLURM_ID]]]]
 # Its own names start with _, so that they replace nothing that the command inherits.
 # shellcheck disable=SC2317,SC2329  # functions that only traps call
 
@@ -8,7 +8,7 @@
 _id=example
 _run_dir=/run-directory
 _launch=1 _first_attempt=1 _digest=0 _outline=0
-_limit_s=0 _grace_s=10 _success=exit_and_outputs
+_limit_s=0 _grace_s=10 _success=exit_and_outputs _traps_usr1=0
 _folders=()         # to make first
 _config=()          # path, text
 _outputs=()         # for each: path, min_files (- for the default), min_bytes
@@ -18,7 +18,11 @@ _command() { :; }
 # <<< this job
 
 set +euC
-_attempt=${1:-} _port=${2:-} _gpus=${3:-} _child='' _timer=''
+_attempt=${1:-} _port=${2:-} _gpus=${3:-} _slurm_id=${4:-} _child='' _timer='' _woken=''
+if [[ $_slurm_id ]]; then
+    _limit_s=0 # the batch script keeps the time
+    trap : USR1
+fi
 _log=$_run_dir/logs/$_id.log
 [[ -t 2 ]] && printf 'The output goes to %s\n' "$_log" >&2
 exec >>"$_log" 2>&1 </dev/null || exit 1
@@ -41,15 +45,17 @@ _started() {
 # Sets _used to the attempt with which parent $1 succeeded, looking from attempt $2 on.
 _succeeded() {
     local line=''
-    _used=$2
+    _used=$2 _ended=0
     while [[ -e $_run_dir/attempts/$1.$((_used + 1)) ]]; do ((_used += 1)); done
-    { { read -r line && read -r line; } <"$_run_dir/attempts/$1.$_used"; } 2>/dev/null &&
+    { { read -r line && read -r line; } <"$_run_dir/attempts/$1.$_used"; } 2>/dev/null && _ended=1 &&
         [[ $line == '{"event":"end","outcome":"success",'*'}' ]]
 }
 
 _check_parents() {
     _parents=$_done_parents
     while (($#)); do
+        # A shared file system can show a parent's record up to a minute late.
+        while [[ $_slurm_id && $3 != any ]] && ! _succeeded "$1" "$2" && ((SECONDS < (_ended ? 5 : 60))); do sleep 1; done
         if ! _succeeded "$1" "$2"; then
             [[ $3 == any ]] || { _say "not started: its parent $1 has not succeeded"; exit 1; }
             _used=null
@@ -61,6 +67,12 @@ _check_parents() {
 
 # Prints something that changes whenever anything at or below path $1 is written.
 _signature() { find -L "$1" -printf '%p %i %s %T@ %C@\n' 2>/dev/null | cksum; }
+
+_was_open() {
+    local file
+    for file in "${_open_files[@]}"; do [[ $file -ef $1 || $file == "$1"/* ]] && return; done
+    return 1
+}
 
 # Sets _problem to what is wrong with the outputs, if anything.
 _check_outputs() {
@@ -74,9 +86,13 @@ _check_outputs() {
             _problem="the output $1 has ${#entries[@]} of ${2/-/1} files"
         elif [[ ! -d $1 ]] && ((${2/-/0})); then
             _problem="the output $1 is not a directory"
-        elif [[ $_success == outputs && $(_signature "$1") == "${_before[index]}" ]]; then
-            _problem="the output $1 was not written by this attempt"
-        elif (($3)); then
+        elif _was_open "$1"; then
+            _problem="a background process was still writing $1, and was ended; add a wait to the command"
+        elif [[ ${_before[index]} && $(_signature "$1") == "${_before[index]}" ]]; then
+            [[ $_success != outputs ]] || _problem="the output $1 was not written by this attempt"
+            _remark="it left $1 as an earlier attempt had written it"
+        fi
+        if [[ ! $_problem ]] && (($3)); then
             size=0
             while read -r entries; do ((size += entries)); done < <(find -L "$1" -type f -printf '%s\n')
             ((size >= $3)) || _problem="the output $1 has $size of $3 bytes"
@@ -113,9 +129,9 @@ _gone_within() {
     done
 }
 
-# Gives the processes $1 seconds to end by themselves, then asks them to, then kills them.
+# Asks the processes to end, then kills them.
 _end_processes() {
-    _gone_within "$1" && return
+    _find_processes || return
     _signal TERM
     _signal CONT
     _gone_within "$_grace_s" && return
@@ -126,8 +142,28 @@ _end_processes() {
     done
 }
 
+# Passes Slurm's warning on to the outermost processes that handle it, as it would kill any other. A shell with an
+# EXIT trap handles every signal, SIGVTALRM too, only to die of it.
+_warn() {
+    local pid key value parent=() handles=()
+    _find_processes
+    for pid in "${!_pids[@]}"; do
+        while read -r key value; do
+            [[ $key == PPid: ]] && parent[pid]=$value
+            [[ $key == SigCgt: ]] && ((0x$value >> 9 & 1 && (!(0x$value >> 25 & 1) || pid == _child && _traps_usr1))) &&
+                handles[pid]=1
+        done <"/proc/$pid/status"
+    done
+    for pid in "${!handles[@]}"; do
+        value=${parent[pid]}
+        while [[ ${parent[value]} && ! ${handles[value]} ]]; do value=${parent[value]}; done
+        [[ ${handles[value]} ]] || kill -USR1 "$pid"
+    done
+    _say "the time limit is near; ${#handles[@]} of its processes handle SIGUSR1"
+} 2>/dev/null
+
 _stop_listening() {
-    trap '' TERM INT HUP ALRM
+    trap '' TERM INT HUP ALRM USR1
     [[ ! $_timer ]] || kill -KILL -- "-$_timer" 2>/dev/null
 }
 
@@ -139,14 +175,14 @@ _finish() {
     _clock
     printf '{"event":"end","outcome":"%s","exit_code":%s,"reason":"%s","time":%s}\n' \
         "$1" "$2" "$_json" "$_now" >>"$_record" || exit 1
-    _say "attempt $_attempt: ${3:-done}"
+    if [[ $1 == success ]]; then _say "attempt $_attempt: done${3:+, but $3}"; else _say "attempt $_attempt: $3"; fi
     exit "$4"
 }
 
 _interrupt() {
     _stop_listening
     _child=${_child:-$!}
-    [[ ! $_child ]] || _end_processes 0 2>/dev/null
+    [[ ! $_child ]] || _end_processes 2>/dev/null
     _finish "$1" null "$2" "$3"
 }
 
@@ -165,18 +201,20 @@ _begin() {
     fi
     _record=$_run_dir/attempts/$_id.$_attempt
     format='{"event":"start","launch":%s,"digest":"%s","outline":"%s","parents":{%s},"host":"%s","boot":"%s",'
-    format+='"pid":%s,"pid_start":%s,"gpus":"%s","port":%s,"time":%s}\n'
+    format+='"pid":%s,"pid_start":%s,"gpus":"%s","port":%s,"slurm_id":"%s","allocation":"%s","user":%s,"time":%s}\n'
     set -C
     # shellcheck disable=SC2059  # the format is the two lines above
     printf "$format" "$_launch" "$_digest" "$_outline" "$_parents" "$_json" "$boot" \
-        $$ "$_ticks" "$_gpus" "$_port" "$_now" >"$_record" || exit 1
+        $$ "$_ticks" "$_gpus" "$_port" "$_slurm_id" "${SLURM_JOB_ID//[^0-9]/}" "$UID" "$_now" >"$_record" || exit 1
     set +C
     trap '_interrupt cancelled cancelled 143' TERM INT HUP
-    trap '_interrupt timeout "ran past its time limit of $_limit_s s" 124' ALRM
-    _say "attempt $_attempt starts on $_json${CUDA_VISIBLE_DEVICES:+ with GPU $CUDA_VISIBLE_DEVICES}"
+    trap '_interrupt timeout "timeout: it reached its time limit after $((SECONDS - _began)) s" 124' ALRM
+    _began=$SECONDS
+    _say "attempt $_attempt starts on $_json${CUDA_VISIBLE_DEVICES:+ with GPU $CUDA_VISIBLE_DEVICES}${_slurm_id:+, Slurm job $_slurm_id}"
 }
 
 _choose_port() {
+    _port=${SLURM_JOB_ID:+$((20000 + ${SLURM_JOB_ID//[^0-9]/} % 12000))} # so jobs that start together differ
     while [[ ! $_port ]] || grep -qs ":$(printf %04X "$_port") " /proc/net/tcp{,6}; do
         _port=$((20000 + RANDOM % 12000))
     done
@@ -184,6 +222,8 @@ _choose_port() {
 
 # ---------------------------------------------------------------- the job
 
+# Slurm requeues a job whose node failed, even if that happened just after its work was done.
+[[ $_slurm_id ]] && _succeeded "$_id" "$_first_attempt" && exit 0
 _check_parents "${_awaited_parents[@]}"
 [[ $_port ]] || _choose_port
 _begin
@@ -195,9 +235,11 @@ if ((${#_config[@]})); then
     printf %s "${_config[1]}" >"${_config[0]}" || _finish failed null "cannot write ${_config[0]}" 1
 fi
 _before=()
-if [[ $_success == outputs ]]; then
-    for ((_i = 0; _i < ${#_outputs[@]}; _i += 3)); do _before+=("$(_signature "${_outputs[_i]}")"); done
-fi
+for ((_i = 0; _i < ${#_outputs[@]}; _i += 3)); do
+    if [[ -e ${_outputs[_i]} ]] && [[ $_success == outputs || $_attempt != 1 ]]; then
+        _before[_i / 3]=$(_signature "${_outputs[_i]}")
+    fi
+done
 
 set -m # a process group of their own for the command and for the timer
 (
@@ -216,12 +258,30 @@ if ((_limit_s)); then
 fi
 set +m
 
-wait "$_child" 2>/dev/null
-_code=$?
+if [[ $_slurm_id ]]; then
+    trap '_warn; _again=1' USR1
+    trap '_woken=1 _again=1' CONT
+fi
+_again=1
+while [[ $_again ]]; do # a trap ends a wait early
+    _again=''
+    wait "$_child" 2>/dev/null
+    _code=$?
+done
+# Slurm ends a job with SIGCONT and SIGTERM to each process, and the command may have had them first.
+[[ $_woken ]] && sleep 1
 _stop_listening
 
 # What the command left running would go on writing, or hold a GPU. A `tee` gets a moment to finish.
-if [[ $_code != 0 || $_gpus ]] || kill -0 -- "-$_child" 2>/dev/null; then _end_processes 2; fi
+_open_files=() _remark=''
+if { [[ $_code != 0 || $_gpus ]] || kill -0 -- "-$_child" 2>/dev/null; } && ! _gone_within 2; then
+    # A link's mode in /proc/PID/fd shows how the file was opened.
+    for _pid in "${!_pids[@]}"; do
+        while read -r _file; do _open_files+=("$_file"); done < <(find "/proc/$_pid/fd" -type l -perm -u=w -printf '%l\n' 2>/dev/null)
+    done
+    _remark="processes that it left running were ended"
+    _end_processes
+fi
 
 if ((_code)) && [[ $_success != outputs ]]; then
     _problem="exit code $_code"
@@ -231,4 +291,4 @@ if ((_code)) && [[ $_success != outputs ]]; then
 fi
 _check_outputs "${_outputs[@]}"
 [[ ! $_problem ]] || _finish failed "$_code" "exit code $_code, but $_problem" 1
-_finish success "$_code" '' 0
+_finish success "$_code" "$_remark" 0

@@ -17,25 +17,19 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import OmegaConfBaseException
 
 from launcher.errors import Place, Refusal, listing, notice, suggest
+from launcher.files.packaged import packaged
 from launcher.files.text import read_text, shown
-from launcher.files.yamltree import Mapping, Node, Scalar, merge, scalars
+from launcher.files.yamltree import Mapping, Node, Scalar, from_data, merge, scalars
 from launcher.sweep import overriding
 from launcher.sweep.overrides import Override, parse_override
 from launcher.sweep.request import Request
 from launcher.sweep.sources import Neighbours, Repository, Source
 from launcher.sweep.study import Study
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _PRIMARY = "config"
 _OWN_PRIMARY = "launcher-config"  # the packaged one, by a name that no user's file hides
 _GIVEN_FILE = "_file_.yaml"  # its own name might mean something to Hydra
 _TYPES = {"": OverrideType.CHANGE, "+": OverrideType.ADD, "~": OverrideType.DEL}
-
-
-def packaged(folder: str) -> str:
-    """A top-level folder of the project: inside the package once installed, beside it in a checkout."""
-    inside = os.path.join(_PACKAGE, folder)
-    return inside if os.path.isdir(inside) else os.path.join(os.path.dirname(_PACKAGE), folder)
 
 
 def compose(request: Request) -> Study:
@@ -87,6 +81,7 @@ class _Composer:
         elif len(chosen) > 1 or (self.sweep and (self.sweep.several or self.sweep.value is None)):
             raise Refusal("name one sweep, as in +sweep=p1.", chosen[-1].place)
         self.file = request.file
+        self.given = request.config and from_data(request.config, Place("command line"))
         self.repository = Repository(sources)
         self.name = ""
 
@@ -111,7 +106,11 @@ class _Composer:
             options = listing(self.repository.get_group_options("sweep"), 20)
             raise Refusal(f"no sweep is named. Give +sweep=NAME or a FILE.yaml. The sweeps are: {options}.")
         names = [leaf.text for leaf in scalars(self.sweep.value)] if self.sweep and self.sweep.value else []
-        names = [os.path.basename(self.file)] if self.file else names or [known.get("sweep") or "sweep"]
+        names = (
+            [os.path.basename(self.file)]
+            if self.file
+            else names or [known.get("sweep") or ("submit" if self.given else "sweep")]
+        )
         self.name = "+".join(re.sub(r"\.ya?ml$", "", name) for name in names)
         return config, [override for override in self.overrides if override not in choices]
 
@@ -157,6 +156,7 @@ class _Composer:
             for key in reversed(package.split(".")) if package else ():
                 tree = Mapping(tree.place, {key: tree})
             config = merge(config, tree)
+        config = merge(config, self.given) if self.given else config
         assert isinstance(config, Mapping)
         config.pop("hydra", None)
         config.setdefault("run_dir", Scalar("null", config.place))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from launcher.errors import Refusal, suggest
+from launcher.errors import Refusal, notice, suggest
 from launcher.sweep.values import BOOLEAN_WORDS, Value, is_none, label, number, text
 
 T = TypeVar("T")
@@ -37,7 +37,13 @@ def path(value: Value) -> str:
     found = single(value)
     if not found or (is_none(value) and found != "~"):
         raise Refusal("the path is empty. Give one.")
+    note_variable(found)
     return os.path.expanduser(found) if found[0] == "~" else found
+
+
+def note_variable(written: str) -> None:
+    if "$" in written and (found := re.search(r"(?:^|/)\$([A-Z_][A-Z0-9_]*)(?:/|$)", written)):
+        notice(f"${found[1]} in a path or a var is plain text, as no shell reads it. Use ${{oc.env:{found[1]}}}.")
 
 
 def boolean(value: Value) -> bool:

@@ -5,7 +5,9 @@ Hydra would refuse a bare `lr=3e-4` and any key that a file leaves out, and acce
 
 from __future__ import annotations
 
-from launcher.errors import Place, Refusal, nearest, suggest
+import re
+
+from launcher.errors import Place, Refusal, nearest, notice, suggest
 from launcher.files.yamltree import Items, Mapping, Node, Scalar, is_null, merge
 from launcher.sweep import picks, schema
 from launcher.sweep.overrides import Override
@@ -115,7 +117,9 @@ class Edits:
         return mapping
 
     def _check_new(self, key: str, here: Path, known: list[str], override: Override) -> None:
-        if override.prefix not in ("+", "++"):
+        # sbatch itself refuses an option that it does not know.
+        for_sbatch = here == ("executor", "options") or (here[0] == "sweep" and here[-1] == "slurm" and len(here) <= 4)
+        if override.prefix not in ("+", "++") and not for_sbatch:
             to_add = (
                 f" To add it, write +{override.key}=..." if here not in (("executor",), ("sweep", "stages")) else ""
             )
@@ -138,6 +142,8 @@ class Edits:
             if isinstance(value, Mapping) or old is None or (isinstance(value, Scalar) and "${" in value.text):
                 self._axes.pop(path, None)
                 return merge(old, value)
+            if isinstance(value, Scalar) and not value.quoted and re.fullmatch(r"[0-9]+-[0-9]+", value.text):
+                notice(f"{override.place}: this is one value. For several, write a,b or range(START,STOP).")
             axis = self._axes.get(path, old)
             self._axes[path] = merge(axis, old) if isinstance(old, Mapping) else axis
             return picks.overridden(self._axes[path], value, override)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Request(NamedTuple):
@@ -10,3 +10,4 @@ class Request(NamedTuple):
     file: str | None = None  # a sweep file, instead of +sweep=NAME
     overrides: tuple[str, ...] = ()
     config_dirs: tuple[str, ...] = ()
+    config: dict[str, Any] | None = None  # laid over the composed config; it may hold the whole sweep

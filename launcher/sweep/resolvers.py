@@ -48,7 +48,9 @@ def number_range(bounds: list[str]) -> list[Value]:
     length = math.ceil((stop - start) / step)
     if length > MAX_AXIS_VALUES:
         raise Refusal(f"the range has more than {MAX_AXIS_VALUES:,} values. Make it shorter.")
-    return [Plain(f"{start + i * step:f}") for i in range(length)]
+    # A value is spelt the same whatever the step, so that refining a range renames no job.
+    texts = (f"{start + i * step:f}" for i in range(length))
+    return [Plain(re.sub(r"(\.[0-9]+?)0+$", r"\1", text) if "." in text else text) for text in texts]
 
 
 def literal(node: Node) -> Value:

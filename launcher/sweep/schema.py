@@ -8,21 +8,21 @@ from collections.abc import Iterable
 from launcher.errors import Refusal, suggest
 from launcher.files.yamltree import Items, Mapping, Node, Scalar, is_null, merge
 
-SWEEP_KEYS = ("description", "vars", "axes", "common", "stages", "root", "results")
+SWEEP_KEYS = ("description", "vars", "axes", "common", "stages", "root", "results", "snapshot")
 STAGE_KEYS = (
     *("over", "when", "enabled", "like", "id", "vars", "run", "config", "after", "inputs", "outputs"),
-    *("success", "retries", "resources", "max_parallel", "env", "setup", "cwd"),
+    *("success", "retries", "resources", "max_parallel", "env", "setup", "cwd", "call", "args", "slurm"),
 )
-RESOURCE_KEYS = ("gpus", "cpus", "mem", "time", "nodes", "cpu_ok")
+RESOURCE_KEYS = ("gpus", "cpus", "mem", "time", "nodes", "cpu_ok", "gpu_type")
 AFTER_KEYS = ("stage", "at", "as", "any", "all", "optional", "default")
-OUTPUT_KEYS = ("path", "min_files", "min_bytes", "local")
+OUTPUT_KEYS = ("path", "min_files", "min_bytes", "local", "optional")
 RESULTS_KEYS = ("from", "metrics", "across", "key", "file")
 
 # Names that the language reserves, so that nobody takes them for working or for mistyped.
 _NOT_AVAILABLE: dict[tuple[str, ...], tuple[str, ...]] = {
-    SWEEP_KEYS: ("snapshot", "on_finish"),
-    STAGE_KEYS: ("call", "args", "slurm", "mode", "container", "host"),
-    RESOURCE_KEYS: ("gpu_mem", "gpu_type"),
+    SWEEP_KEYS: ("on_finish",),
+    STAGE_KEYS: ("mode", "container", "host"),
+    RESOURCE_KEYS: ("gpu_mem",),
 }
 _MISPLACED = {
     **{key: f"It belongs under resources: {{{key}: ...}}." for key in RESOURCE_KEYS},

@@ -63,7 +63,7 @@ class _Terminal:
         self._live = live
 
     def show(self, event: Event) -> None:
-        if event.kind in ("START", "RETRY", "FAILED", "WAIT", "STOP"):
+        if event.kind in ("START", "SUBMIT", "RETRY", "FAILED", "WAIT", "STOP"):
             with contextlib.suppress(OSError):
                 self._live.console.print(_line(event), style="red" if event.kind == "FAILED" else None, soft_wrap=True)
 

@@ -10,7 +10,7 @@ from launcher.errors import count
 from launcher.files.text import shown
 from launcher.launch.intent import Intent
 from launcher.launch.picture import Standing
-from launcher.plan.job import Job
+from launcher.plan.job import THIS_LAUNCH, Job
 from launcher.plan.verdict import Action
 from launcher.views.text import columns, printable
 
@@ -31,7 +31,7 @@ def document(intent: Intent, standings: dict[str, Standing]) -> dict[str, Any]:
             "id": name,
             "stage": job.stage,
             "params": job.params,
-            "command": job.command,
+            "command": job.command.replace(THIS_LAUNCH, str(intent.history.next_launch)),
             "after": job.after,
             "outputs": {key: intent.plan.path(output.path) for key, output in job.outputs.items()},
             "state": standings[name].state,
@@ -77,7 +77,7 @@ def overview(intent: Intent) -> str:
 def _gpu_hours(jobs: list[Job]) -> str:
     """An upper bound, from the time limits."""
     wanted = [job.resources for job in jobs if job.resources.gpus]
-    known = [r.gpus * r.time_s / 3600 for r in wanted if r.gpus > 0 and r.time_s]
+    known = [r.gpus * r.nodes * r.time_s / 3600 for r in wanted if r.gpus > 0 and r.time_s]
     hours = f"{sum(known):,.1f}".removesuffix(".0")
     return hours if len(known) == len(wanted) else f"{hours}+?" if known else "?"
 
@@ -92,7 +92,7 @@ def changes(intent: Intent) -> str:
             last and diffs.total() < 4 * _MOST_DIFFS and diffs[job.stage] < _MOST_DIFFS and "definition" in reason
         )
         if index < _MOST_LISTED or (wants_diff and not diffs[job.stage]):
-            lines.append(f"  {job.id}: {reason}" + (" (it is running)" if last and last.live else ""))
+            lines.append(f"  {job.id}: {reason}" + (" (it is running or queued)" if last and last.live else ""))
             if last and wants_diff:
                 diffs[job.stage] += 1
                 lines += _difference(intent.history.as_run(last), job)

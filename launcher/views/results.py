@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import dataclasses
 import io
 import math
 import re
@@ -38,6 +39,10 @@ def print_table(table: Table, file: TextIO) -> None:
     """Write aligned columns, as wide as they need to be."""
     encoding = getattr(file, "encoding", None) or "utf-8"
     sign = "±" if "±".encode(encoding, "ignore") else "+/-"
+    # A column that only repeats the key is left out.
+    table = dataclasses.replace(
+        table, labels=[n for n in table.labels if any(r.labels.get(n) != r.key for r in table.rows)]
+    )
     lines = [
         [cell.replace("±", sign).encode(encoding, "backslashreplace").decode(encoding) for cell in line]
         for line in _cells(table)

@@ -12,6 +12,7 @@ from launcher.files.text import shown
 from launcher.launch.picture import STATES, Standing
 from launcher.launch.progress import summary
 from launcher.rundir.history import History
+from launcher.rundir.records import Record
 from launcher.views.text import columns, duration, log_end, printable
 
 _MOST_LISTED = 20
@@ -27,15 +28,20 @@ def document(standings: Collection[Standing], history: History) -> dict[str, Any
                 "id": job.id,
                 "stage": job.stage,
                 "state": state,
-                "attempts": sum(map(bool, record.attempts)) if record else 0,
+                "attempts": sum(n > 0 and a.outcome != "requeued" for n, a in record.attempts.items()) if record else 0,
                 "exit_code": last and last.exit_code,
                 "reason": reason or (last and last.reason) or None,
                 "log": history.layout.log(job.id),
-                "slurm_id": None,
+                "slurm_id": _slurm_id(record) if record else None,
             }
         )
     counts = Counter(standing.state for standing in standings)
     return {"counts": {state: counts[state] for state in STATES if counts[state]}, "jobs": jobs}
+
+
+def _slurm_id(record: Record) -> str | None:
+    last, ticket = record.last, record.ticket
+    return ticket.slurm_id if ticket and (not last or last.on_slurm or last.number < ticket.waiting.number) else None
 
 
 def stage_table(standings: Collection[Standing]) -> str:
@@ -60,10 +66,15 @@ def overview(standings: Collection[Standing], history: History) -> str:
             last = history.last(job.id)
             if state == "running" and last and last.started:
                 indices = ",".join(gpu for gpu in last.gpus if gpu.isdecimal()) or ",".join(last.gpus)
-                reason = f"for {duration(time.time() - last.started)} {reason or (indices and f'on GPU {indices}')}"
+                where = f"on {last.process.host}, Slurm job {last.slurm_id}" if last.slurm_id and last.process else ""
+                reason = (
+                    f"for {duration(time.time() - last.started)} {where or reason or (indices and f'on GPU {indices}')}"
+                )
             log = f"  ({shown(history.layout.log(job.id))})" if state == "failed" else ""
             lines.append(f"  {job.id}  {reason if reason != state else ''}{log}".rstrip())
         lines += [f"  and {len(these) - _MOST_LISTED:,} more"] * (len(these) > _MOST_LISTED)
+    if waits := Counter(reason or "not yet looked at" for _, state, reason in standings if state == "queued"):
+        lines += ["\nqueued:", *(f"  {number:,}  {reason}" for reason, number in waits.most_common(_MOST_LISTED))]
     return printable("\n".join(lines))
 
 
@@ -76,4 +87,9 @@ def ending(standings: Collection[Standing], history: History) -> str:
         lines.append(f"\n{job.id} failed: {reason}" + (f"; this blocks {count(below, 'job')}" if below else ""))
         lines += [f"  | {line}" for line in (log_end(log) if index < _MOST_LOGS else ())]
         lines.append(f"  log: {shown(log)}")
+    ran = (history.last(job.id) for job, state, _ in standings if state == "done")
+    remarks = [a for a in ran if a and a.number and a.reason and history.latest and a.launch == history.latest.number]
+    lines += [f"\n{a.job} is done, but {a.reason}. To run it afresh: --redo {a.job}" for a in remarks[:_MOST_LOGS]]
+    if remarks[_MOST_LOGS:]:
+        lines.append(f"\nThe like holds for {count(len(remarks) - _MOST_LOGS, 'more job')}; status --json has them.")
     return printable("\n".join([*lines, "", summary(Counter(standing.state for standing in standings))]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import queue
 import time
@@ -13,6 +14,9 @@ from launcher.errors import Refusal, count, notice
 from launcher.executors.local import processes
 from launcher.executors.local.running import Running, free_port
 from launcher.executors.local.scheduler import Capacity, Need, Scheduler
+from launcher.executors.slurm.commands import SlurmError
+from launcher.executors.slurm.release import release
+from launcher.executors.slurm.watch import Watch
 from launcher.launch.control import Message
 from launcher.launch.launch import Launch
 from launcher.launch.progress import Progress
@@ -47,13 +51,15 @@ class Dispatch:
         self.look_s = _FIRST_LOOK_S
         self.reported_busy: set[str] = set()
         self.environment = dict(os.environ)
+        self.on_slurm: dict[str, None] = {}  # jobs that an earlier launch submitted, and that are still in the queue
+        self.watch = Watch(launch, progress)
 
     def run(self) -> bool:
         self.attach()
         self.read_cancels()
         while True:
             self.start_what_fits()
-            if not self.scheduler.waiting and not any(name in self.jobs for name in self.running):
+            if not (self.scheduler.waiting or self.on_slurm) and not any(name in self.jobs for name in self.running):
                 return not self.interrupted
             message = self.next_message()
             if message is Message.LEAVE:
@@ -65,6 +71,7 @@ class Dispatch:
                 self.interrupt()
             elif message is Message.WAKE:
                 self.read_cancels()
+            self.follow_slurm()
             self.progress.tick()
             self.kill([run for run in self.running.values() if run.stop_by and run.stop_by <= time.monotonic()])
 
@@ -76,13 +83,23 @@ class Dispatch:
                 for gpu in self.pool.busy.keys() - self.reported_busy:
                     self.progress.say("WAIT", f"GPU {gpu} is busy: {self.pool.busy[gpu]}")
                 self.reported_busy = set(self.pool.busy)
+        if self.on_slurm:
+            timeout = min(timeout or self.watch.pause_s, self.watch.pause_s)
         try:
             return self.launch.inbox.get(timeout=timeout)
         except queue.Empty:
             return None
 
     def attach(self) -> None:
-        for attempt in self.launch.history.live():
+        for job in self.launch.intent.having(Action.ATTACH):
+            if (last := self.launch.history.last(job.id)) and last.on_slurm:
+                self.on_slurm[job.id] = None
+                del self.scheduler.waiting[job.id]
+                self.progress.job("ATTACH", job, f"Slurm job {last.slurm_id or ''}".strip(), last.started)
+        if self.on_slurm:
+            with contextlib.suppress(SlurmError):
+                release(self.launch)  # in case their submission was cut short
+        for attempt in self.launch.history.live_outside_slurm():
             job, process = self.launch.history.jobs[attempt.job], attempt.process
             assert process is not None
             ours = job.id in self.jobs and self.launch.intent.verdicts[job.id].action is Action.ATTACH
@@ -102,6 +119,13 @@ class Dispatch:
                 )
             if not process.is_here():
                 notice(f'jobs on {process.host} cannot be checked from here. If it is gone, run "cancel --force".')
+
+    def follow_slurm(self) -> None:
+        if self.on_slurm and self.watch.poll() is not None:
+            for name, succeeded in self.watch.report(self.on_slurm).items():
+                del self.on_slurm[name]
+                for blocked in self.scheduler.finish(name, succeeded=succeeded):
+                    self.progress.job("BLOCKED", blocked, f"{name} did not succeed")
 
     def start_what_fits(self) -> None:
         while True:
@@ -145,7 +169,9 @@ class Dispatch:
         elif run.stop_by:
             attempt = self.launch.record_unstarted(job, "cancelled", "cancelled")
         else:
-            attempt = self.launch.record_unstarted(job, "failed", "its script ended before it could record its start")
+            attempt = self.launch.record_unstarted(
+                job, "failed", "it left no record: the run directory is full, or has moved"
+            )
         if job.id not in self.jobs:
             return
         if attempt.succeeded:
@@ -208,6 +234,7 @@ class Dispatch:
             return
         self.interrupted = True
         self.scheduler.waiting.clear()
+        self.on_slurm.clear()  # they go on
         self.progress.say("STOP", f"ending {count(len(ours), 'job')}; press Ctrl-C again to kill at once")
         for run in ours:
             if run.process and run.process.is_here():

@@ -23,8 +23,12 @@ class LocalExecutor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._pool: Pool | None = None  # the driver is asked only if a job wants a GPU
-        self._cpus = settings.cpus or len(os.sched_getaffinity(0))
-        self._mem_mib = settings.mem_mib or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+        # Inside a Slurm allocation, what was allocated is all there is.
+        self._cpus = settings.cpus or _allocated("SLURM_CPUS_ON_NODE") or len(os.sched_getaffinity(0))
+        allocated_mib = _allocated("SLURM_MEM_PER_NODE") or _allocated("SLURM_MEM_PER_CPU") * self._cpus
+        self._mem_mib = (
+            settings.mem_mib or allocated_mib or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+        )
         self._gpus: dict[str, bool] = {}
         self._need = functools.cache(self._need_for)
 
@@ -43,6 +47,13 @@ class LocalExecutor:
     def _check(self, job: Job) -> None:
         wanted, gpus = job.resources, self._need(job.resources).gpus
         why = f" ({self._pool.why_few})" if self._pool and self._pool.why_few else ""
+        if wanted.nodes > 1:
+            raise Refusal(f"{job.id} needs {wanted.nodes} nodes, and this is one. Use executor=slurm.")
+        if wanted.gpu_type and gpus:
+            raise Refusal(
+                "choosing a local GPU by gpu_type is not available in this version. Choose with executor.gpus, and "
+                f"add sweep.stages.{job.stage}.resources.gpu_type=null."
+            )
         if wanted.gpus and not self._gpus:
             if not wanted.cpu_ok:
                 raise Refusal(
@@ -65,6 +76,14 @@ class LocalExecutor:
         cpus = (0 if gpus else 1) if wanted.cpus is None else wanted.cpus
         return Need(gpus, min(cpus, self._cpus), min(wanted.mem_mib or 0, self._mem_mib))
 
+    def scripts(self, intent: Intent) -> list[str]:
+        return []
+
     def run(self, launch: Launch, progress: Progress) -> bool:
         capacity = Capacity(dict(self._gpus), self._cpus, self._mem_mib, self._settings.max_jobs)
         return Dispatch(launch, progress, self._pool, capacity, lambda job: self._need(job.resources)).run()
+
+
+def _allocated(variable: str) -> int:
+    value = os.environ.get(variable, "")
+    return int(value) if value.isdecimal() else 0

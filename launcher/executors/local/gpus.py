@@ -39,6 +39,8 @@ class Pool:
         except nvml.NoDriver as error:
             self._devices, self.why_few = None, str(error)
         inherited = os.environ.get("CUDA_VISIBLE_DEVICES")
+        if inherited is None and settings.gpus is None and "SLURM_JOB_ID" in os.environ:
+            inherited = ""  # an allocation without GPUs leaves the variable unset, and may still see other jobs'
         allowed = None if inherited is None else self._inherited(inherited)
         if settings.gpus is not None:
             try:

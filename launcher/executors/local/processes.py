@@ -22,7 +22,7 @@ def observed(attempt: Attempt, history: History) -> Attempt:
     while not attempt.process and attempt.live and 0 <= time.time() - os.stat(path).st_mtime < 1:
         time.sleep(0.02)  # its script has made the file, and is about to fill it
         attempt = _reread(attempt, history)
-    alive = attempt.process.alive() if attempt.process else False
+    alive = is_alive(attempt)
     if alive or (alive is None and not forced.get((attempt.job, attempt.number))):
         return attempt
     attempt = _reread(attempt, history)  # it may have ended in good order just now
@@ -31,10 +31,18 @@ def observed(attempt: Attempt, history: History) -> Attempt:
     return attempt
 
 
+def is_alive(attempt: Attempt) -> bool | None:
+    """None if it runs on another machine, and nothing here can tell."""
+    alive = attempt.process.alive() if attempt.process else False
+    if alive is None and attempt.allocation:
+        from launcher.executors.slurm.survey import allocation_is_over
+
+        return False if allocation_is_over(attempt) else None
+    return alive
+
+
 def _reread(attempt: Attempt, history: History) -> Attempt:
-    fresh = read_attempt(history.layout, attempt.job, attempt.number) or attempt
-    fresh.bases = attempt.bases or fresh.bases
-    return fresh
+    return read_attempt(history.layout, attempt.job, attempt.number) or attempt
 
 
 def mark_gone(attempt: Attempt, *, cancelled: bool) -> None:

@@ -64,7 +64,7 @@ class Running:
     def _outcome(self) -> Attempt | None:
         """Our own script has exited, but the attempt may be another's: an earlier launcher's, or run by hand."""
         while (attempt := self._read()) and attempt.live:
-            alive = attempt.process.alive() if attempt.process else False
+            alive = processes.is_alive(attempt)
             if alive and attempt.process:
                 self.process = attempt.process
                 processes.wait_until_gone(attempt.process)

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from launcher.errors import Place, Refusal
+from launcher.executors.settings import Section
 from launcher.sweep import convert, schema
-from launcher.sweep.study import Study
 from launcher.sweep.values import Value, words
-
-T = TypeVar("T")
 
 _KEYS = ("kind", "gpus", "busy_mib", "cpus", "mem", "max_jobs")
 _NOT_AVAILABLE = ("when_busy", "wait_for_all")
@@ -26,18 +23,12 @@ class Settings(NamedTuple):
     max_jobs: int | None = None
 
 
-def read_settings(study: Study) -> Settings:
-    node = schema.section(study.config, "executor")
+def read_settings(section: Section) -> Settings:
+    node, read = section.node, section.read
     for key in _NOT_AVAILABLE:
         if key in node:
             raise Refusal(f'"{key}" is not available in this version. Remove it.', node[key].place)
     schema.mapping(node, _KEYS)
-
-    def read(key: str, reader: Callable[[Value], T]) -> T | None:
-        found = schema.given(node, key)
-        return None if found is None else study.scope.value(found, convert.optional(reader), (study.config, node))
-
-    read("kind", convert.choice("local"))
     busy_mib = read("busy_mib", convert.whole(0))
     return Settings(
         read("gpus", _gpu_list),

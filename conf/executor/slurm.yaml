@@ -1,0 +1,15 @@
+# Submit jobs to Slurm with sbatch. A cluster's profile is a file beside this one that starts with
+#   defaults: [slurm, _self_]
+kind: slurm
+partition: null
+account: null
+qos: null
+gpu_style: gres    # or gpus-per-node, gpus, none
+mem_style: mem     # or mem-per-cpu, mem-per-gpu, none
+gpu_type: null     # for GPU jobs that name none
+gpu_types: {}      # NAME: {type, partition, constraint, account, qos, options, setup}; "none" is for CPU jobs
+options: {}        # further sbatch options, by their long names
+setup: []          # shell lines that run first in every job
+template: default  # a name in slurm_templates/, or a path
+max_queued: null   # most jobs that you may have queued or running
+arrays: auto       # or true, false

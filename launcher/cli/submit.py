@@ -1,0 +1,130 @@
+"""`submit -- COMMAND`: one command as a sweep of one job."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from launcher.cli import config, plan, run
+from launcher.cli.arguments import SUBMIT_RUN_DIR, Arguments
+from launcher.cli.output import Output
+from launcher.errors import Place, Refusal, notice
+from launcher.files.atomic import replace_file
+from launcher.plan.ids import safe_id, with_suffix
+from launcher.plan.slurm_options import option_text
+from launcher.rundir.history import read_history
+from launcher.rundir.layout import Layout
+from launcher.rundir.snapshot import inside
+from launcher.sweep import convert
+from launcher.sweep.values import Value
+
+
+def main(arguments: Arguments, output: Output) -> int:
+    if arguments.file or arguments.run_dir or any(re.match(r"\+*sweep=", word) for word in arguments.overrides):
+        raise Refusal("submit runs a command, not a sweep. Drop one of the two.", Place("command line"))
+    name = safe_id(arguments.slurm_job_name or os.path.basename(arguments.command[0]))
+    default = os.path.join("runs", with_suffix(name, repr(arguments.command)))
+    folder = os.path.abspath(os.path.expanduser(arguments.output or default))
+    layout = Layout(os.path.join(folder, SUBMIT_RUN_DIR))
+    arguments.sweep = {"run_dir": _literal(layout.path), "sweep": _sweep(arguments, name, folder)}
+    if not any(re.match(r"\+*executor=", word) for word in arguments.overrides):
+        arguments.overrides.insert(0, "executor=slurm")
+    if arguments.cfg:
+        return config.main(arguments, output)
+    if arguments.dry_run or arguments.scripts:
+        return plan.main(arguments, output)
+    try:
+        return run.main(arguments, output)
+    finally:
+        _leave_files(layout, folder)
+
+
+def _sweep(arguments: Arguments, name: str, folder: str) -> dict[str, Any]:
+    def checked(flag: str, value: str | None, read: Callable[[Value], object]) -> str | None:
+        try:
+            if value:
+                read(value)
+        except Refusal as refusal:
+            raise refusal.at(Place(flag)) from None
+        return value and _literal(value)
+
+    stage = {
+        "id": name,
+        "run": _command(arguments),
+        "resources": {
+            "gpus": checked("--gpus", arguments.gpus, convert.whole(0)) or 1,
+            "cpu_ok": not arguments.gpus,
+            "time": checked("--slurm-time", arguments.slurm_time, convert.duration_s) or None,
+        },
+        "slurm": {
+            key: text
+            for key, value in (("partition", arguments.slurm_partition), ("job-name", arguments.slurm_job_name))
+            if (text := checked(f"--slurm-{key}", value, option_text))
+        },
+        "outputs": {"scores": {"path": _literal(os.path.join(folder, "scores.tsv")), "optional": True}},
+    }
+    return {
+        "snapshot": [_literal(path) for path in arguments.snapshot] or None,
+        "stages": {"command": stage},
+        "results": {"from": ["command.scores"], "key": name},
+    }
+
+
+def _command(arguments: Arguments) -> list[str]:
+    words = [_literal(word) for word in arguments.command]
+    for path in map(os.path.abspath, map(os.path.expanduser, arguments.snapshot)):
+        copy = "${job.snapshot}/" + _literal(
+            inside(os.path.relpath(path) if path.startswith(os.getcwd() + "/") else path)
+        )
+        named = False
+        for index, word in enumerate(arguments.command):
+            flag = re.match(r"[-+\w.]+=", word)
+            for start in (0, flag.end()) if flag else (0,):
+                if word[start:] and os.path.abspath(word[start:]) == path:
+                    words[index], named = word[:start] + copy, True
+        if not named:
+            raise Refusal(
+                "the command does not name this file, so the copy would go unused.", Place("--snapshot", 0, path)
+            )
+    return words
+
+
+def _literal(text: str) -> str:
+    """A template that gives exactly `text`."""
+    return "${calc:'\"???\"'}" if text == "???" else re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def _leave_files(layout: Layout, folder: str) -> None:
+    """script.sh, and the log under the name that Slurm would give it."""
+    history = read_history(layout)
+    if not history.latest:
+        return
+    name = history.latest.ids[0]
+    ticket = history.records[name].ticket if name in history.records else None
+    if ticket and ticket.batch.launch != history.latest.number:
+        return
+    with contextlib.suppress(FileNotFoundError):  # there is no new script if the job was done already
+        header = ["#!/usr/bin/env bash\n"]
+        if ticket and ticket.slurm_id:
+            with open(layout.batch_script(ticket.batch.token), errors="surrogateescape") as file:
+                header += [line for line in file if line.startswith("#SBATCH") and line != "#SBATCH --hold\n"]
+            open(layout.log(name), "a").close()
+            with contextlib.suppress(FileExistsError):
+                os.symlink(os.path.relpath(layout.log(name), folder), f"{folder}/slurm-{ticket.slurm_id}.log")
+        with open(layout.script(name, history.latest.number), errors="surrogateescape") as file:
+            script = "".join(header + file.readlines()[1:])
+        target = os.path.join(folder, "script.sh")
+        if os.path.exists(target) and not _is_ours(target):
+            notice(
+                f"{target} is not the launcher's, so it is left alone. The job's script is in {layout.path}/scripts."
+            )
+        else:
+            replace_file(target, script)
+
+
+def _is_ours(path: str) -> bool:
+    with open(path, "rb") as file:
+        return b"\n_run_dir=" in file.read(1 << 16)

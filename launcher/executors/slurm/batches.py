@@ -1,0 +1,81 @@
+"""Batch scripts: a group's header and dependencies, then the loop that runs each job's own script."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from launcher.executors.slurm.grouping import Group, Grouper, Spot, Waits, layers, ranges
+from launcher.executors.slurm.headers import Header, Headers, with_options
+from launcher.launch.intent import Intent
+from launcher.plan.job import Job, Options
+from launcher.script.build import batch_body
+from launcher.sweep.compiled import digest
+
+
+class Draft(NamedTuple):
+    group: Group
+    header: Header
+    options: Options  # those that the launcher sets, whatever the template says
+
+
+class Drafter:
+    """Drafts one round of submissions. A draft names its parents, so each is `placed` before the next is made."""
+
+    def __init__(self, intent: Intent, headers: Headers, spots: dict[str, Spot], size: int, submitit: bool) -> None:
+        self.size = size  # may shrink between drafts, at a queue limit
+        self._intent, self._headers, self._submitit = intent, headers, submitit
+        self._grouper = Grouper(spots)
+        self._earlier = dict(spots)
+        self._lanes: Counter[str] = Counter()
+        self._by_lanes = size == 1
+
+    def drafts(self, jobs: list[Job]) -> Iterator[Draft]:
+        """A draft that was not placed is made again, at the size that holds by then."""
+        known, spots = self._intent.history.jobs | self._intent.plan.jobs, self._grouper.spots
+        sizes = Counter(job.stage for job in [*jobs, *map(known.__getitem__, spots)])
+        for layer in layers(jobs, lambda job: (self._headers.of(job), job.max_parallel)):
+            limit = layer[0].max_parallel
+            limit = limit if limit and sizes[layer[0].stage] > limit else None
+            while layer := [job for job in layer if job.id not in spots]:
+                for group in self._grouper.groups(layer, self.size):
+                    yield self._draft(group, limit, known)
+                    if next(iter(group.jobs.values())).id not in spots:
+                        break
+
+    def placed(self, draft: Draft, slurm_id: str) -> None:
+        self._grouper.place(draft.group, slurm_id)
+
+    def _draft(self, group: Group, limit: int | None, known: dict[str, Job]) -> Draft:
+        job, layout, plan = next(iter(group.jobs.values())), self._intent.history.layout, self._intent.plan
+        header, is_array = self._headers.of(job), len(group.jobs) > 1
+        options: Options = {}
+        if "job-name" not in header.stated():
+            options["job-name"] = f"{plan.name}.{job.stage}" if is_array else job.id
+        if is_array:
+            options["array"] = ranges(group.jobs) + (f"%{limit}" if limit else "")
+        if limit:
+            # Single jobs take turns in lanes, by name. An array's limit covers only itself, so it waits for the rest.
+            others = self._earlier if self._by_lanes else self._grouper.spots
+            ahead = Waits((), tuple(spot for name, spot in others.items() if known[name].stage == job.stage))
+            extra = _joined(self._grouper.dependency(ahead), "singleton" * self._by_lanes)
+            updates = [(indices, _joined(text, extra)) for indices, text in group.updates]
+            group = Group(group.jobs, _joined(group.dependency, extra), updates)
+            if self._by_lanes:
+                self._lanes[job.stage] += 1
+                options["job-name"] = f"{job.stage}.{self._lanes[job.stage] % limit}.{digest(layout.path)[:6]}"
+        if group.dependency:
+            options["dependency"] = group.dependency
+        log = layout.array_log if is_array else layout.log(job.id)
+        options |= {"chdir": plan.root, "output": log.replace("%", "%%"), "open-mode": "append", "hold": True}
+        return Draft(group, header, options)
+
+    def script(self, draft: Draft, launch: int) -> str:
+        jobs = {i: (job, self._intent.first_attempts[job.id]) for i, job in draft.group.jobs.items()}
+        body = batch_body(jobs, self._intent.history.layout, launch, draft.header.setup, submitit=self._submitit)
+        return f"{with_options(draft.header.text, draft.options)}\n{body}"
+
+
+def _joined(*clauses: str) -> str:
+    return ",".join(filter(None, clauses))

@@ -1,0 +1,150 @@
+"""The slurm and submitit executors. They differ only in who calls sbatch."""
+
+from __future__ import annotations
+
+import queue
+
+from launcher import executors
+from launcher.errors import Refusal, count, notice
+from launcher.executors.slurm import checks
+from launcher.executors.slurm.batches import Drafter
+from launcher.executors.slurm.commands import SlurmError
+from launcher.executors.slurm.grouping import Spot
+from launcher.executors.slurm.headers import Header, Headers
+from launcher.executors.slurm.queue import max_array_size
+from launcher.executors.slurm.settings import Settings
+from launcher.executors.slurm.submission import Submission
+from launcher.executors.slurm.survey import open_tickets
+from launcher.executors.slurm.watch import Watch
+from launcher.launch.control import Message
+from launcher.launch.intent import Intent
+from launcher.launch.launch import Launch
+from launcher.launch.progress import Progress
+from launcher.plan.job import Job
+from launcher.plan.verdict import Action
+
+ARRAYS_FROM = 200  # jobs in one launch, with `arrays: auto`
+
+
+class SlurmExecutor:
+    def __init__(self, settings: Settings, sweep: str, directory: str) -> None:
+        self.settings = settings
+        self.array_size = 1
+        self._headers = Headers(settings, sweep, directory)
+
+    def check(self, intent: Intent) -> None:
+        examples: dict[Header, Job] = {}
+        for job in (jobs := intent.may_start()):
+            try:
+                examples.setdefault(self._headers.of(job), job)
+            except Refusal as refusal:
+                raise refusal.at(intent.plan.places[f"{job.stage}.gpus"]) from None
+        if not jobs:
+            return
+        with_arrays = len(jobs) >= ARRAYS_FROM if self.settings.arrays is None else self.settings.arrays
+        self.array_size = 1001 if with_arrays else 1  # Slurm's default, for a plan made where it cannot be asked
+        checks.check_machine(intent.plan, intent.history.layout.path, submitit=self.settings.through_submitit)
+        checks.check_headers(examples, intent.plan)
+        try:
+            self.array_size = max(1, max_array_size()) if with_arrays else 1
+        except SlurmError as error:
+            raise Refusal(f"Slurm cannot be asked for its limits: {error}. Try again later.") from None
+
+    def drafter(self, intent: Intent) -> Drafter:
+        tickets = open_tickets(intent.history).items()
+        spots = {name: Spot(t.batch.slurm_id, t.index) for name, t in tickets if t.live and t.batch.slurm_id}
+        return Drafter(intent, self._headers, spots, self.array_size, self.settings.through_submitit)
+
+    def scripts(self, intent: Intent) -> list[str]:
+        drafter, scripts = self.drafter(intent), []
+        for draft in drafter.drafts(intent.may_start()):
+            scripts.append(drafter.script(draft, intent.history.next_launch))
+            drafter.placed(draft, f"ID{len(scripts)}")
+        return scripts
+
+    def run(self, launch: Launch, progress: Progress) -> bool:
+        return _Run(Submission(self, launch, progress), launch, progress).run()
+
+
+class _Run:
+    def __init__(self, submission: Submission, launch: Launch, progress: Progress) -> None:
+        self.submission, self.launch, self.progress = submission, launch, progress
+        self.history = launch.history
+        self.watch = Watch(launch, progress)
+        self.unsubmitted = {job.id: job for job in launch.intent.may_start()}
+        attached = [job.id for job in launch.intent.having(Action.ATTACH)]
+        self.local = dict.fromkeys(n for n in attached if (last := self.history.last(n)) and not last.on_slurm)
+        self.submitted = dict.fromkeys(name for name in attached if name not in self.local)
+        self.failed: set[str] = set()
+
+    def run(self) -> bool:
+        # Nobody may be there to see whether a parent fails again, so a job that waits on that is redone either way.
+        self.launch.reopen([job for job in self.unsubmitted.values() if job.id in self.launch.intent.done])
+        self.top_up()
+        self.take_stock()
+        while self.launch.wait and (self.submitted or self.local or (self.unsubmitted and self.submission.may_pass)):
+            try:
+                message = self.launch.inbox.get(timeout=self.watch.pause_s)
+            except queue.Empty:
+                message = None
+            if message in (Message.INTERRUPT, Message.LEAVE):
+                self.progress.say("STOP", 'no longer waiting; the jobs go on, and "cancel" ends them')
+                return False
+            asked = self.watch.poll()
+            self.take_stock()
+            if asked and self.submission.may_pass and (self.unsubmitted or self.submission.obstacle):
+                self.top_up()
+            self.progress.tick()
+        self.launch.close_tickets()
+        if self.unsubmitted or self.submission.obstacle:
+            held = sum(not ticket.batch.released for ticket in open_tickets(self.history).values())
+            why = self.submission.obstacle or "they wait for jobs that run outside Slurm"
+            self.launch.shortfall = True
+            notice(
+                f"{count(len(self.unsubmitted) + held, 'job')} remain to be submitted, as {why}. "
+                "Launch again to submit them, or add --wait."
+            )
+        return not self.launch.stopping
+
+    def top_up(self) -> None:
+        ready: dict[str, Job] = {}
+        for name, job in self.unsubmitted.items():
+            if all(p in ready or not (p in self.unsubmitted or p in self.local) for p in job.after):
+                ready[name] = job
+        self.submission.submit(list(ready.values()))
+        tickets = {name: record.ticket for name, record in self.history.records.items()}
+        for name in [name for name in self.submitted if not tickets[name]]:  # taken back before it was released
+            del self.submitted[name]
+        for name in ready:
+            if (ticket := tickets.get(name)) and ticket.batch.launch == self.launch.number:
+                self.submitted[self.unsubmitted.pop(name).id] = None
+        if self.launch.wait and self.unsubmitted and self.submission.obstacle:
+            notice(f"{self.submission.obstacle}. The rest is submitted as soon as that passes.")
+
+    def take_stock(self) -> None:
+        for name in (name for cancel in self.launch.new_cancels() for name in cancel.jobs):
+            if job := self.unsubmitted.pop(name, None):
+                self.progress.job("CANCELLED", job)
+                self.failed.add(name)
+        if cancelled := self.submitted.keys() & self.history.cancelled:
+            executors.stop(self.history, cancelled)
+        over = self.watch.report(self.submitted)
+        if self.local:
+            executors.refresh_local(self.history)
+        for name in self.local:
+            if (last := self.history.last(name)) and not last.live:
+                over[name] = last.succeeded
+                self.progress.job("DONE" if last.succeeded else "FAILED", self.launch.plan.jobs[name], last.reason)
+        for name, succeeded in over.items():
+            (self.local if name in self.local else self.submitted).pop(name)
+            self.failed.update([] if succeeded else [name])
+        for name, job in list(self.unsubmitted.items()) if self.failed else ():
+            if cause := next((p for p in job.after if p in self.failed and p not in job.after_any), None):
+                self.progress.job("BLOCKED", self.unsubmitted.pop(name), f"{cause} did not succeed")
+                self.failed.add(name)
+        most = self.launch.max_failures
+        if most and self.progress.tally.counts()["failed"] >= most:
+            self.launch.max_failures = None
+            self.progress.say("STOP", f"{count(most, 'job')} failed, so no new job is started")
+            self.unsubmitted.clear()
+            executors.stop(self.history, [n for n in self.submitted if (last := self.history.last(n)) and last.queued])

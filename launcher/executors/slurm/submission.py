@@ -1,0 +1,158 @@
+"""Submit what can be submitted, so that no job is lost or doubled whatever happens in between."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from typing import TYPE_CHECKING, NamedTuple
+
+from launcher.errors import count, notice
+from launcher.executors.slurm import sbatch
+from launcher.executors.slurm.batches import Draft, Drafter
+from launcher.executors.slurm.commands import SlurmError
+from launcher.executors.slurm.queue import read_queue
+from launcher.executors.slurm.release import release
+from launcher.files.atomic import replace_file
+from launcher.launch.launch import Launch
+from launcher.launch.progress import Progress
+from launcher.plan.job import Job
+
+if TYPE_CHECKING:
+    from launcher.executors.slurm.executor import SlurmExecutor
+
+_PAUSES_S = (1, 3, 6)  # before sbatch is called again, when it could not reach the controller
+
+
+class _Limit(NamedTuple):
+    """A queue limit that was met. For a while it is believed rather than tried again."""
+
+    jobs: int
+    obstacle: str
+    until: float
+
+
+def _jobs_in_queue() -> int:
+    return sum(row.alive for row in read_queue().values())
+
+
+class Submission:
+    def __init__(self, executor: SlurmExecutor, launch: Launch, progress: Progress) -> None:
+        self._executor, self._launch, self._progress = executor, launch, progress
+        self.obstacle = ""  # why the last round left jobs out
+        self.may_pass = True  # whether waiting can remove it
+        self._full_at: _Limit | None = None
+
+    def submit(self, jobs: list[Job]) -> None:
+        """One round. `jobs` has parents first, so any first part of it can stand alone."""
+        self.obstacle, self.may_pass = "", True
+        try:
+            jobs = self._that_fit(jobs)
+            self._round(jobs)
+        except SlurmError as error:
+            self._stopped_by(error)
+        try:
+            if not release(self._launch):
+                notice("this Slurm does not let array elements be set singly, so jobs are submitted one by one.")
+                self._executor.array_size = 1
+                self.submit(jobs)
+        except SlurmError as error:
+            self._stopped_by(error)
+
+    def _stopped_by(self, error: SlurmError) -> None:
+        full = error.at_limit or error.perhaps_at_limit
+        self.obstacle = f"{'the queue is full' if full else 'Slurm failed'}: {error}"
+        if full and self._launch.wait:
+            with contextlib.suppress(SlurmError):
+                jobs = _jobs_in_queue()
+                self._full_at = _Limit(jobs, self.obstacle, time.monotonic() + (600 if jobs else 0))
+        # A parent that has just been purged is refused as a dependency. By the next round it is known to be over.
+        self.may_pass = full or error.no_contact or "dependency problem" in str(error)
+
+    def _that_fit(self, jobs: list[Job]) -> list[Job]:
+        most = self._executor.settings.max_queued
+        reason = f"the queue is full: executor.max_queued is {most}"
+        if self._full_at and time.monotonic() < self._full_at.until:
+            most, reason = self._full_at.jobs, self._full_at.obstacle
+        if most is not None and jobs and (room := max(0, most - _jobs_in_queue())) < len(jobs):
+            self.obstacle = reason
+            return jobs[:room]
+        return jobs
+
+    def _round(self, jobs: list[Job]) -> None:
+        drafter = self._executor.drafter(self._launch.intent)
+        for draft in drafter.drafts(jobs):
+            if self._launch.stopping:
+                self.obstacle = "the submission was interrupted"
+                return
+            try:
+                slurm_id = self._send(drafter, draft)
+            except SlurmError as error:
+                if len(draft.group.jobs) == 1 or not (error.at_limit or error.perhaps_at_limit):
+                    raise
+                drafter.size = len(draft.group.jobs) // 2
+                continue
+            drafter.placed(draft, slurm_id)
+            first, *more = draft.group.jobs.values()
+            what = f"{count(1 + len(more), 'job')} of {first.stage}" if more else first.id
+            self._progress.say("SUBMIT", f"as Slurm {'array' if more else 'job'} {slurm_id}", what)
+
+    def _send(self, drafter: Drafter, draft: Draft) -> str:
+        script = drafter.script(draft, self._launch.number)
+        for job in draft.group.jobs.values():
+            self._launch.script(job)
+        for pause_s in _PAUSES_S:
+            try:
+                return self._try(draft, script)
+            except _NotTaken as refusal:
+                if not refusal.no_contact:
+                    raise
+            time.sleep(pause_s)
+        return self._try(draft, script)
+
+    def _try(self, draft: Draft, script: str) -> str:
+        launch, group, stated = self._launch, draft.group, draft.header.stated()
+        token = f"{launch.number}-{len(launch.history.batches) + 1}-{os.urandom(4).hex()}"
+        path, is_array = launch.layout.batch_script(token), len(group.jobs) > 1
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        replace_file(path, script, durable=False)
+        intent = {
+            **{"event": "submitting", "batch": token, "time": time.time(), "user": os.getuid()},
+            "jobs": [
+                {
+                    "index": index if is_array else None,
+                    "first": launch.intent.first_attempts[job.id],
+                    **launch.basis(job),
+                }
+                for index, job in group.jobs.items()
+            ],
+            "updates": group.updates,
+            "comment": stated.get("comment", ""),
+            "self_clearing": stated.get("kill-on-invalid-dep") == "yes",
+        }
+        launch.write([intent])
+        try:
+            if self._executor.settings.through_submitit:
+                slurm_id = sbatch.submit_through_submitit(path, script, launch.layout.submitit)
+            else:
+                slurm_id = sbatch.submit(path, script)
+        except SlurmError as error:
+            slurm_id = self._find(token, error)
+        launch.write([{"event": "submitted", "batch": token, "slurm_id": slurm_id}])
+        return slurm_id
+
+    def _find(self, token: str, error: SlurmError) -> str:
+        """sbatch can fail although the job was taken. It is held, so if it was, it is still in the queue."""
+        rows = {}
+        with contextlib.suppress(SlurmError):
+            rows = read_queue()
+        if row := next((row for row in rows.values() if row.script == f"{token}.sbatch"), None):
+            return row.id.partition("_")[0]
+        os.unlink(self._launch.layout.batch_script(token))
+        # Should it turn up later, nobody will release it.
+        self._launch.write([{"event": "withdrawn", "batch": token}])
+        raise _NotTaken(str(error))
+
+
+class _NotTaken(SlurmError):
+    pass

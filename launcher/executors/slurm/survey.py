@@ -1,0 +1,143 @@
+"""Bring the tickets of a run directory up to date: from the jobs' own records, and one look at the queue."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from collections.abc import Collection
+
+from launcher.executors.slurm.commands import SlurmError, run
+from launcher.executors.slurm.queue import Row, final_states, read_queue
+from launcher.rundir.history import History
+from launcher.rundir.layout import LAG_S, names_in
+from launcher.rundir.records import Attempt, Record, read_attempt
+from launcher.rundir.tickets import Ticket
+
+_CANCEL_S = 180  # KillWait is 30 s unless a site says otherwise, and an epilog may follow
+
+
+def open_tickets(history: History) -> dict[str, Ticket]:
+    """Those of jobs that may still be in the queue and have not succeeded."""
+    return {name: ticket for name, record in history.records.items() if (ticket := record.open_ticket)}
+
+
+def survey(history: History) -> None:
+    """If Slurm cannot be asked, `history.unsure` says why, and jobs stay as last known."""
+    history.unsure = None
+    if not (tickets := open_tickets(history)):
+        return
+    try:
+        rows = read_queue({ticket.batch.user for ticket in tickets.values()})
+    except SlurmError as error:
+        forced = {job: number for (job, number), force in history.cancelled_attempts.items() if force}
+        for name, ticket in tickets.items():
+            if forced.get(name, 0) >= ticket.waiting.number:
+                history.leave(name, "CANCELLED")
+        history.unsure = str(error) if open_tickets(history) else None
+        return
+    # Records are read after the queue, so a job that is no longer in it has written all that it ever will.
+    read_news(history, tickets)
+    by_script = {row.script: row.id.partition("_")[0] for row in rows.values()}
+    left: dict[str, str] = {}
+    for name, ticket in open_tickets(history).items():
+        script = f"{ticket.batch.token}.sbatch"
+        ticket.batch.slurm_id = ticket.batch.slurm_id or by_script.get(script)
+        row = rows.get(ticket.slurm_id or "")
+        row = row if row and row.script == script else None
+        if row and (row.alive or (row.state == "COMPLETED" and time.time() - (row.ended or 0) < LAG_S)):
+            _still_there(history.records[name], ticket, row)
+        else:
+            left[name] = row.state if row else ""
+    ids = {name: slurm_id for name in left if (slurm_id := tickets[name].slurm_id)}
+    states = final_states(set(ids.values()), min(tickets[name].batch.time for name in ids)) if ids else {}
+    for name, state in left.items():
+        history.leave(name, states.get(ids.get(name, ""), state) if state in ("", "FAILED") else state)
+    _find_doomed(history)
+
+
+def read_news(history: History, tickets: dict[str, Ticket]) -> None:
+    """Read what these jobs have recorded since they were last read. Slurm is not asked."""
+    there = set(names_in(history.layout.attempts))
+    for name, ticket in tickets.items():
+        record = history.records[name]
+        number = max(record.latest_number, ticket.waiting.number)
+        while f"{name}.{number}" in there:
+            known = record.attempts.get(number)
+            attempt = None if known and known.ended else read_attempt(history.layout, name, number)
+            if attempt and attempt.bases:  # else it is being written
+                history.add(attempt)
+            number += 1
+        record.note_requeues()
+
+
+def _still_there(record: Record, ticket: Ticket, row: Row) -> None:
+    ticket.waiting.slurm_id = ticket.slurm_id
+    ticket.waiting.queued = row.waiting or not record.attempts_of(ticket)
+    ticket.doomed = row.reason == "DependencyNeverSatisfied" and row.waiting
+    ticket.waiting.reason = "" if row.reason == "None" else row.reason
+    if not ticket.batch.released and row.reason.startswith("JobHeld"):
+        ticket.waiting.reason = "held until a launch completes its submission"
+    if row.waiting:
+        for attempt in record.attempts_of(ticket):
+            attempt.note_requeue()
+
+
+def _find_doomed(history: History) -> None:
+    """Slurm marks only the children of a failed job, and only after a while. Their descendants are as lost."""
+    tickets = open_tickets(history)
+    for name in sorted(tickets, key=lambda name: tickets[name].batch.time):
+        ticket, record = tickets[name], history.records[name]
+        for parent, since in ticket.waiting.bases[0].awaited.items() if not record.attempts_of(ticket) else ():
+            theirs = history.records.get(parent)
+            if not (theirs and theirs.ticket) or theirs.first_success_after(since) is not None:
+                continue
+            if parent in record.job.after_any:
+                ticket.doomed |= (
+                    theirs.ticket.in_queue and theirs.ticket.doomed and not theirs.ticket.batch.self_clearing
+                )
+            else:
+                ticket.doomed |= not theirs.ticket.live or theirs.ticket.batch.time > ticket.batch.time
+
+
+def cancel(history: History, names: Collection[str]) -> None:
+    """Take these jobs out of the queue, and wait until they have ended."""
+    deadline, pause_s = time.monotonic() + _CANCEL_S, 0.1
+    asked: set[str] = set()
+    while not history.unsure and time.monotonic() < deadline:
+        tickets = open_tickets(history)
+        # Children go first, or one that takes any end of its parent would start.
+        chosen = sorted((t for name, t in tickets.items() if name in names), key=lambda t: -t.batch.time)
+        if not chosen:
+            return
+        spared = {ticket.batch.token for name, ticket in tickets.items() if name not in names}
+        ids = [ticket.slurm_id if ticket.batch.token in spared else ticket.batch.slurm_id for ticket in chosen]
+        new = [slurm_id for slurm_id in dict.fromkeys(ids) if slurm_id and slurm_id not in asked]
+        with contextlib.suppress(SlurmError):  # the queue will show whether it worked
+            scancel(new)
+            asked.update(new)
+        time.sleep(pause_s)
+        pause_s = min(2 * pause_s, 3)
+        survey(history)
+
+
+def scancel(ids: list[str]) -> None:
+    for start in range(0, len(ids), 5000):
+        run("scancel", *ids[start : start + 5000])
+
+
+def allocation_is_over(attempt: Attempt) -> bool:
+    """Whether the Slurm job in which a local executor ran `attempt` has ended, or been restarted since."""
+    rows = _allocations(attempt.user, int(time.time() // 30))
+    row = rows and rows.get(attempt.allocation or "")
+    return rows is not None and (
+        not row or not row.alive or row.waiting or (row.started or 0) > (attempt.started or 0) + 60
+    )
+
+
+@functools.lru_cache(maxsize=4)
+def _allocations(user: int, _half_minute: int) -> dict[str, Row] | None:
+    try:
+        return {row.record: row for row in read_queue([user]).values()}
+    except SlurmError:
+        return None

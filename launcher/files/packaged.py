@@ -1,0 +1,13 @@
+"""Files that ship with the launcher."""
+
+from __future__ import annotations
+
+import os
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+
+def packaged(folder: str) -> str:
+    """A top-level folder of the project: inside the package once installed, beside it in a checkout."""
+    inside = os.path.join(_PACKAGE, folder)
+    return inside if os.path.isdir(inside) else os.path.join(os.path.dirname(_PACKAGE), folder)

@@ -1,0 +1,31 @@
+"""A shared file system can show a node's output a minute late. That must not be taken for a missing output."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from launcher.errors import notice
+from launcher.plan.job import Job, Plan
+from launcher.rundir import outputs
+from launcher.rundir.history import History
+from launcher.rundir.layout import LAG_S
+
+
+def _may_be_late(job: Job, history: History) -> bool:
+    last = history.last(job.id)
+    if not (last and last.succeeded and last.ended and last.process):
+        return False
+    return (last.on_slurm or not last.process.is_here()) and abs(time.time() - last.ended) < LAG_S
+
+
+def lacking(plan: Plan, history: History) -> Callable[[Job], str | None]:
+    """What is wrong with a job's outputs, where that is certain."""
+    return lambda job: None if not (problem := outputs.lacks(plan, job)) or _may_be_late(job, history) else problem
+
+
+def wait_for_late_outputs(plan: Plan, history: History) -> None:
+    late = list(plan.jobs.values()) if history.records else []
+    while late := [job for job in late if _may_be_late(job, history) and outputs.lacks(plan, job)]:
+        notice(f"{late[0].id} has just succeeded elsewhere; waiting up to {LAG_S} s for its outputs to show here.")
+        time.sleep(0.5)

@@ -1,0 +1,133 @@
+"""What makes a job the job that it is: the text that its digest covers, and the settings that went into it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from functools import partial
+from typing import Any
+
+from launcher.errors import Refusal
+from launcher.plan.call import Call
+from launcher.plan.command import Command
+from launcher.plan.job import Job
+from launcher.plan.point import Point
+from launcher.plan.stage import Stage
+from launcher.script.quoting import quote
+from launcher.sweep import convert, schema
+from launcher.sweep.compiled import Compiled, digest, once
+from launcher.sweep.values import Value, is_none, label, text, to_data
+
+_ROOT = "@root@"
+_LIMITS = ("min_files", "min_bytes", "local")
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
+
+class Definition:
+    """The part of a stage that fingerprints cover, with the place of the root left out."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.root = stage.study.root
+        self._prefix = self.root.rstrip("/") + "/"
+        self._root_pattern = re.compile(rf"(?<![\w./@]){re.escape(self.root)}(?![\w.-])")
+        self._root_is_plain = quote(self.root) == self.root
+        node, scope, given = stage.node, stage.scope, stage.given
+        self.run = Call(stage) if "call" in given else Command(scope, given["run"])
+        self.setup = Command(scope, given["setup"], lines=True) if "setup" in given else None
+        self.paths = {name: scope.output_path(name) for name in stage.outputs}
+        extras = {key: scope.compile(given[key], (node,)) for key in ("env", "cwd", "config") if key in given}
+        self._extras = {key: extras[key].reader(partial(self._extra, key), given[key].place) for key in extras}
+        self._limits = {
+            name: {key: scope.compile(output[key], (node, output)) for key in _LIMITS if schema.given(output, key)}
+            for name, output in stage.outputs.items()
+        }
+        parts = [self.run.compiled, *([self.setup.compiled] if self.setup else []), *extras.values()]
+        self._whole = Compiled(lambda _: None, stage.name, [*parts, *(self.paths[n] for n in sorted(self.paths))])
+        self.recipe = self._whole.recipe
+        self._fixed_settings = once(lambda _: self._settings(None, constant=True))
+        self._inherited: dict[tuple[Any, ...], dict[str, str]] = {}
+
+    def stored(self, path: str) -> str:
+        path = os.path.normpath(path)
+        if path.startswith(".."):
+            path = os.path.normpath(os.path.join(self.root, path))
+        return "." if path == self.root else path.removeprefix(self._prefix)
+
+    def _rootless(self, written: str) -> str:
+        return self._root_pattern.sub(_ROOT, written) if self.root in written and self.root != "/" else written
+
+    def digest(self, point: Point, job: Job | None) -> str:
+        """Recorded digests must stay valid: a key that is added here may appear only when it is used."""
+        parts: dict[str, Any] = {"stage": self.stage.name, "axes": point.params}
+        if isinstance(self.run, Call):
+            parts["call"] = [self.run.name(point), self._comparable(self.run.arguments(point))]
+        else:
+            reusable = job and self._root_is_plain and self.root not in job.command
+            command = job.command if job and reusable else self.run.text(point, self._rootless)
+            parts["run" if self.run.shell else "arguments"] = self._rootless(command)
+        if self.setup and (setup := self.setup.text(point, self._rootless)):
+            parts["setup"] = self._rootless(setup)
+        for key, read in self._extras.items():
+            if (value := read(point)) is not None:
+                parts[key] = value
+        for name, path in self.paths.items():
+            limits = {key: label(limit.read(point)) for key, limit in self._limits[name].items()}
+            parts[f"out.{name}"] = [self.stored(text(path.read(point))), limits]
+        return digest(_canonical(parts))
+
+    def _extra(self, key: str, value: Value) -> Any:
+        if not value or is_none(value):
+            return None
+        if key == "cwd":
+            return self._rootless(self.stored(convert.path(value)))
+        return self._comparable(environment(value) if key == "env" else to_data(value))
+
+    def _comparable(self, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: self._comparable(item) for key, item in data.items()}
+        if isinstance(data, list):
+            return [self._comparable(item) for item in data]
+        return self._rootless(data) if isinstance(data, str) else data
+
+    def _settings(self, point: Point | None, *, constant: bool) -> dict[str, str]:
+        found = {}
+        for name, compiled in self._whole.settings.items():
+            if compiled.constant == constant:
+                try:
+                    found[name] = _short(self._rootless(label(compiled.read(point))))
+                except Refusal:  # it stands in a branch that this job does not take
+                    continue
+        return found
+
+    def lineage(self, point: Point, parents: list[Job]) -> dict[str, str]:
+        """The job's settings, with its ancestors'. Jobs that have the same ones share one copy."""
+        own = self._settings(point, constant=False)
+        # In a fan-in, the first parent of each stage speaks for the rest.
+        firsts = list({parent.stage: parent for parent in reversed(parents)}.values())
+        key = (*own.items(), *[id(parent.settings) for parent in firsts])
+        if key not in self._inherited:
+            settings = {**self._fixed_settings(None), **own}
+            for parent in firsts:
+                for name, value in parent.settings.items():
+                    axis = name.partition(".")[0]
+                    if axis not in parent.params or point.params.get(axis) == parent.params[axis]:
+                        settings.setdefault(
+                            name if settings.get(name, value) == value else f"{parent.stage}.{name}", value
+                        )
+            self._inherited[key] = settings
+        return self._inherited[key]
+
+
+def _short(value: str) -> str:
+    return value if len(value) <= 200 else f"{value[:40]}...{digest(value)[:8]}"
+
+
+def environment(value: Value) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise Refusal("this takes a mapping. Write NAME: value, not NAME=value.")
+    for name in value:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise Refusal(f'"{name}" cannot be the name of a variable. Use letters, digits and _.')
+    return {name: convert.single(text(item)) for name, item in value.items() if not is_none(item)}

@@ -1,0 +1,59 @@
+"""Jobs' places in Slurm's queue. One ticket covers all the attempts of one submitted job."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from launcher.rundir.records import Attempt
+
+_CAUSES = {
+    "OUT_OF_MEMORY": "out of memory",
+    "TIMEOUT": "timeout",
+    "NODE_FAIL": "node failure",
+    "BOOT_FAIL": "node failure",
+    "PREEMPTED": "preempted",
+    "DEADLINE": "past its deadline",
+}
+
+
+@dataclass
+class Batch:
+    """One call of sbatch: a job, or an array. It is submitted held, and released once it is wired up."""
+
+    token: str  # names its script, by which it is found in the queue if sbatch's answer is lost
+    launch: int
+    jobs: list[str]
+    indices: list[int]  # empty unless it is an array
+    time: float
+    user: int
+    updates: list[tuple[list[int], str]]  # dependencies of some of its elements
+    comment: str
+    self_clearing: bool  # Slurm cancels it if a dependency fails
+    slurm_id: str | None = None
+    released: bool = False
+    withdrawn: bool = False  # sbatch failed, or it was taken back before it was released
+
+
+@dataclass
+class Ticket:
+    batch: Batch
+    index: int | None
+    waiting: Attempt  # stands for the job while no attempt runs; its number is that of the first
+    in_queue: bool = True  # until Slurm is asked
+    doomed: bool = False  # it waits for a parent that will never succeed
+    closed: bool = False  # a journal says that it left the queue
+    state: str = ""  # in which it left, if Slurm could still tell
+
+    @property
+    def slurm_id(self) -> str | None:
+        return self.batch.slurm_id and (self.batch.slurm_id + ("" if self.index is None else f"_{self.index}"))
+
+    @property
+    def live(self) -> bool:
+        return self.in_queue and not self.doomed
+
+    @property
+    def cause(self) -> str | None:
+        return f"{_CAUSES[self.state]} (Slurm says {self.state})" if self.state in _CAUSES else None

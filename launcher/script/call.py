@@ -1,0 +1,88 @@
+"""Run a `call` stage's function: python call.py DOTTED.NAME RESULT.json JOB_DIR, with its arguments on stdin.
+
+It is run by path and imports nothing of the launcher, which a user's own launcher.py could shadow.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+import pickle
+import pkgutil
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any
+
+CHECKPOINTED = 85  # batch.sh requeues a job that exits with this after its warning
+
+
+def main(name: str, result_file: str, job_dir: str) -> None:
+    sys.path[0] = os.getcwd()
+    text = sys.stdin.read()
+    saved = os.path.join(job_dir, f"checkpoint-{hashlib.sha256((name + text).encode()).hexdigest()[:12]}.pkl")
+    if os.path.exists(saved):
+        with open(saved, "rb") as file:
+            function, args, kwargs = pickle.load(file)
+        print(f"resuming {name} from its checkpoint", flush=True)
+    else:
+        function, args, kwargs = pkgutil.resolve_name(name), (), json.loads(text)
+        if isinstance(function, type) and "__call__" in dir(function):
+            function = function()
+    if checkpoint := getattr(function, "__submitit_checkpoint__", None) or getattr(function, "checkpoint", None):
+        _on_warning(lambda: checkpoint(*args, **kwargs), saved)
+    sys.argv[:] = [name]
+    result = function(*args, **kwargs)
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    _write(result_file, (json.dumps(_plain(result), indent=2) + "\n").encode())
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(saved)
+
+
+def _on_warning(checkpoint: Callable[[], Any], saved: str) -> None:
+    """submitit's convention: `checkpoint` returns the call to go on with, or None to give up."""
+    owner = os.getpid()
+
+    def handle(number: int, _: object) -> None:
+        if os.getpid() != owner:  # a forked worker
+            os._exit(128 + number)
+        for each in (signal.SIGUSR1, signal.SIGTERM):
+            signal.signal(each, signal.SIG_IGN)
+        if (call := checkpoint()) is None:
+            sys.exit("checkpoint() returned None, so there is nothing to go on with")
+        import cloudpickle
+
+        _write(saved, cloudpickle.dumps((call.function, call.args, call.kwargs)))
+        print("saved a checkpoint", flush=True)
+        sys.exit(CHECKPOINTED)
+
+    for number in (signal.SIGUSR1, signal.SIGTERM):
+        signal.signal(number, handle)
+
+
+def _plain(value: Any) -> Any:
+    """Hours of work must not fail on a tensor in what is returned, so all else is stored as its text."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
+    if hasattr(value, "items"):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    return [_plain(item) for item in value] if isinstance(value, list | tuple | set) else str(value)
+
+
+def _write(path: str, data: bytes) -> None:
+    with open(f"{path}.tmp", "wb") as file:
+        file.write(data)
+    os.replace(f"{path}.tmp", path)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.cluster import Cluster, require_slurm
 from tests.support.project import Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -38,3 +40,31 @@ def gpus(project, nvml_library):
         os.replace(project.path / "gpus.next", project.path / "gpus.txt")
 
     return describe
+
+
+@pytest.fixture(scope="session")
+def plain_cluster():
+    """Each test worker has a real cluster to itself, without accounting."""
+    require_slurm()
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def slurm(project, plain_cluster):
+    with plain_cluster.serving(project):
+        yield plain_cluster
+
+
+@pytest.fixture
+def own_cluster(project):
+    """Call it with lines for slurm.conf, to start a cluster for this test alone."""
+    require_slurm()
+    with contextlib.ExitStack() as stack:
+
+        def start(*conf, accounting=False):
+            cluster = stack.enter_context(Cluster(*conf, accounting=accounting))
+            stack.enter_context(cluster.serving(project))
+            return cluster
+
+        yield start

@@ -1,7 +1,11 @@
 import json
+import shutil
+from collections import Counter
 from pathlib import Path
 
-from tests.support.project import wait_for
+import pytest
+
+from tests.support.project import hold, wait_for
 
 REAL = ["+sweep=p1", "project=.", "python=./python"]
 # Stands in for the study's interpreter: holds its GPU until `go` exists, then writes its job's output.
@@ -84,3 +88,41 @@ def test_the_demo_runs_in_its_own_directory_and_a_second_launch_runs_nothing(pro
     assert "LAUNCH" not in again.stdout
     real = project.cli("plan", "--json", *REAL, "data_root=data").json["jobs"]
     assert {job["state"] for job in real} == {"pending"}
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_demo_gives_the_same_results_on_every_executor(project, slurm):
+    results = []
+    for executor in ("local", "slurm", "submitit"):
+        assert project.cli("+sweep=p1", f"executor={executor}").exit_code == 0
+        slurm.drain(400)
+        assert Counter(project.states("p1-demo/runs/p1").values()) == {"done": 84}
+        results.append(project.cli("results", "+sweep=p1", "--json").json)
+        shutil.rmtree(project.path / "p1-demo")
+    assert len(results[0]) == 20
+    assert results[0] == results[1] == results[2]
+
+
+@pytest.mark.parametrize("arrays", [pytest.param("false", marks=pytest.mark.slow), "true"])
+def test_on_slurm_a_failed_generator_blocks_eight_jobs_and_a_fix_submits_nine(project, own_cluster, arrays):
+    """With accounting off, and after the controller has forgotten every job."""
+    cluster = own_cluster("MinJobAge=2")
+    words = [*stand_in(project), "executor=slurm", f"executor.arrays={arrays}"]
+    project.write("python", "#!/bin/bash\necho $LAUNCHER_JOB_ID >> ran; bash makes/$LAUNCHER_JOB_ID\n")
+    fix = project.read("makes/gen_deco_isic")
+    project.write("makes/gen_deco_isic", "false")
+    assert project.cli(*words).exit_code == 0
+    wait_for(lambda: not cluster.jobs(every=True), 280, pause=0.5)
+    states = project.states("runs/p1")
+    assert Counter(states.values()) == {"done": 75, "failed": 1, "blocked": 8}
+    assert all("deco_isic" in name for name, state in states.items() if state != "done")
+
+    project.write("makes/gen_deco_isic", f"{hold()}; {fix}")
+    project.write("ran")
+    assert project.cli(*words).exit_code == 0
+    assert len(cluster.jobs()) == 9
+    project.touch("go")
+    cluster.drain()
+    assert Counter(project.states("runs/p1").values()) == {"done": 84}
+    assert set(project.lines("ran")) == {name for name, state in states.items() if state != "done"}

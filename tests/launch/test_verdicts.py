@@ -147,6 +147,23 @@ def test_a_missing_output_is_remade_if_an_unfinished_job_needs_it(project):
     assert project.lines("ran") == ["a", "b", "a", "b"]
 
 
+def test_deleting_every_output_starts_over_without_a_question(project):
+    project.sweep(CHAIN)
+    project.succeed()
+    for name in ("a.txt", "b.txt"):
+        os.remove(project.path / name)
+    project.succeed()
+    assert project.lines("ran") == ["a", "b"] * 2
+
+
+def test_a_partial_output_of_another_definition_is_pointed_out(project):
+    project.sweep(
+        {"vars": {"x": 1}, "stages": {"job": {"run": "echo ${x} >> f; test ${x} = 2", "outputs": {"f": "f"}}}}
+    )
+    project.launch()
+    assert "will find that attempt's partial outputs" in project.succeed("x=2").stderr
+
+
 def test_a_missing_output_that_nobody_needs_stays_done_with_a_notice(project):
     project.sweep(CHAIN)
     project.succeed()

@@ -204,9 +204,9 @@ def test_resources_take_their_usual_forms(project, written, field, value):
         ("outputs: {o: runs}", "the run directory"),
         ("run: if x", "bash cannot read"),
         ("run: x ${seed}", 'not over the axis "seed"'),
-        *((f"{key}: x", "not available") for key in ("call", "args", "slurm", "mode", "container", "host")),
-        *((f"resources: {{{r}}}", "not available") for r in ("gpus: 0.5", "gpu_mem: 1G", "gpu_type: a", "nodes: 2")),
-        ("cwd: ${job.snapshot}", "not available"),
+        *((f"{key}: x", "not available") for key in ("mode", "container", "host")),
+        *((f"resources: {{{r}}}", "not available") for r in ("gpus: 0.5", "gpu_mem: 1G")),
+        ("slurm: x", "long options"),
     ],
 )
 def test_a_mistake_in_a_stage_is_refused_with_its_line_and_fix(project, line, message):

@@ -67,7 +67,7 @@ def test_a_timeout_ends_the_whole_tree_and_is_never_a_success(project):
     project.sweep(run=run, outputs={"f": "f"}, success="outputs", resources={"time": "2s"}, retries=1)
     assert project.launch().exit_code == 1
     job = project.status()["job"]
-    assert (job["state"], job["attempts"], job["reason"]) == ("failed", 2, "ran past its time limit of 2 s")
+    assert (job["state"], job["attempts"], job["reason"].partition(":")[0]) == ("failed", 2, "timeout")
     assert not project.leftovers()
 
 
@@ -87,6 +87,22 @@ def test_a_finished_job_leaves_no_process_yet_its_tee_finishes(project):
     project.succeed()
     assert not alive(project.read("pid"))
     assert not project.leftovers()
+
+
+def test_an_output_that_a_background_process_was_still_writing_does_not_count(project):
+    project.sweep(run="(echo half; sleep 600; echo rest) > ${out.f} & until [ -s f ]; do :; done", outputs={"f": "f"})
+    assert project.launch().exit_code == 1
+    assert "add a wait" in project.status()["job"]["reason"]
+
+
+def test_a_success_that_left_a_failed_attempts_output_untouched_is_pointed_out(project):
+    project.sweep(run="test -e ${out.f} || { echo half > ${out.f}; exit 1; }", outputs={"f": "f"}, retries=1)
+    assert f"job is done, but it left {project.path}/f as an earlier attempt had written it" in project.succeed().stdout
+
+
+def test_a_shell_variable_in_a_path_is_pointed_out(project):
+    project.sweep(run="true", outputs={"f": "$SCRATCH/f"})
+    assert "${oc.env:SCRATCH}" in project.cli("plan", "+sweep=s").stderr
 
 
 def test_the_command_gets_its_environment_directory_and_config(project):

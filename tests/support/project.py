@@ -22,11 +22,11 @@ def hold(file="go"):
     return HOLD.format(file)
 
 
-def wait_for(condition, seconds=60):
+def wait_for(condition, seconds=60, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
+        time.sleep(pause)
     return found
 
 
@@ -84,7 +84,9 @@ class Project:
     def __init__(self, path):
         self.path = Path(path)
         (self.path / "conf/sweep").mkdir(parents=True, exist_ok=True)
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("CUDA_", "LAUNCHER_"))}
+        foreign = ("CUDA_", "LAUNCHER_", "SLURM", "SBATCH_")
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+        self.prefix = []
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)
         self.env["CUDA_VISIBLE_DEVICES"] = ""  # a test sees the same machine everywhere, unless it adds GPUs
         self.started = []
@@ -114,7 +116,7 @@ class Project:
         return (self.path / name).exists()
 
     def command(self, words):
-        return [sys.executable, "-m", "launcher", *map(str, words)]
+        return [*self.prefix, sys.executable, "-m", "launcher", *map(str, words)]
 
     def cli(self, *words, timeout=200):
         done = subprocess.run(

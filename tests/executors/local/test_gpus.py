@@ -188,3 +188,11 @@ def test_work_outlives_a_killed_launcher_and_its_gpus_stay_taken(project, gpus, 
     project.touch("go")
     assert second.wait().exit_code == 0
     assert len(project.lines("started")) == 4
+
+
+@pytest.mark.parametrize(("resource", "message"), [({"nodes": 2}, "executor=slurm"), ({"gpu_type": "a100"}, "=null")])
+def test_what_only_slurm_can_give_is_refused(project, gpus, resource, message):
+    gpus("gpu")
+    sweep_of(project, 1, **resource)
+    assert message in project.launch().stderr
+    assert not project.exists("runs")

@@ -78,7 +78,7 @@ def test_cancel_only_leaves_the_other_jobs_alone(project):
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM, signal.SIGKILL])
 def test_jobs_outlive_their_launcher_and_the_next_one_attaches(project, tree, number):
     os.killpg(tree.pid, number)
-    tree.wait()
+    assert ("1 pending, 1 running" in tree.wait().stdout) == (number != signal.SIGKILL)
     assert project.states() == {"a": "running", "b": "pending"}
     launcher = project.start()
     wait_for(lambda: "ATTACH" in launcher.text)

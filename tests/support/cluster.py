@@ -1,0 +1,92 @@
+"""A real Slurm cluster on this machine's loopback, started by the script beside this file."""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import wait_for
+
+SCRIPT = Path(__file__).with_name("slurm-cluster")
+
+
+def require_slurm():
+    if os.geteuid() or not shutil.which("slurmctld", path=f"{os.defpath}:/usr/sbin"):
+        reason = "the test cluster needs root, and its packages: tests/support/slurm-cluster install"
+        pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
+
+
+class Cluster:
+    def __init__(self, *conf, accounting=False):
+        self.path = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))
+        self.path.chmod(0o755)
+        self.conf = self.path / "etc/slurm.conf"
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("SLURM", "SBATCH_"))}
+        self.env |= {
+            "SLURM_CONF": str(self.conf),
+            "SLURMTEST_ACCOUNTING": str(int(accounting)),
+            "SLURMTEST_REQUEUE_DELAY": "5",
+            "SLURMTEST_EXTRA_CONF": "\n".join(conf),
+        }
+
+    def __enter__(self):
+        worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+        for shift in range(100 + 100 * worker, 200 + 100 * worker, 10):
+            self.env["SLURMTEST_PORT_SHIFT"] = str(shift)
+            started = subprocess.run([SCRIPT, "up", self.path], env=self.env, capture_output=True, text=True)
+            if "is taken" not in started.stderr:
+                break
+        assert started.returncode == 0, started.stderr
+        return self
+
+    def __exit__(self, *_):
+        subprocess.run([SCRIPT, "down", self.path], env=self.env, capture_output=True, check=True)
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def serving(self, project):
+        self.project = project
+        project.env["SLURM_CONF"] = str(self.conf)
+        project.env["PATH"] = f"{project.path}/shims:{project.env['PATH']}"
+        self._before = set(self.jobs(every=True, of_this_test=False))
+        try:
+            yield
+        finally:
+            with contextlib.suppress(subprocess.CalledProcessError):
+                self.run("scancel", "--full", "--signal=KILL", "--partition=main")
+                self.run("scancel", "--partition=main")
+                self.drain()
+
+    def run(self, *words):
+        return subprocess.run(words, env=self.env, capture_output=True, text=True, check=True).stdout
+
+    def jobs(self, *, every=False, of_this_test=True):
+        """By Slurm id: name, state, reason and dependency. With `every`, also those that have ended."""
+        lines = self.run("squeue", "-h", "-r", *["-t", "all"] * every, "-o", "%i|%j|%T|%r|%E").splitlines()
+        rows = (dict(zip(("id", "name", "state", "reason", "after"), line.split("|"), strict=True)) for line in lines)
+        return {row["id"]: row for row in rows if not (of_this_test and row["id"] in self._before)}
+
+    def show(self, slurm_id):
+        return dict(re.findall(r"(\S+?)=(\S*)", self.run("scontrol", "show", "job", slurm_id)))
+
+    def drain(self, seconds=240):
+        wait_for(lambda: not self.jobs(), seconds, pause=0.3)
+
+    def controller_pid(self):
+        return int((self.path / "pids/slurmctld").read_text().split()[0])
+
+    def shim(self, command, script):
+        """Wrap a real command, which the script reaches as `real`."""
+        real = shlex.quote(shutil.which(command))
+        self.project.write(f"shims/{command}", f'#!/bin/bash\nreal() {{ {real} "$@"; }}\n{script}\n')
+        (self.project.path / "shims" / command).chmod(0o755)
+
+    def count_calls(self):
+        for command in ("sbatch", "squeue", "scontrol", "sacct", "scancel", "sinfo"):
+            self.shim(command, f'[ "$SLURM_JOB_ID" ] || echo {command} >> {self.project.path}/calls; real "$@"')

@@ -5,6 +5,7 @@
 - In a `console` block, each line that starts with `$ ` is run, and must print the lines below it. `...` stands for any
   text within a line or, alone, for any lines. Times of day may differ.
 - A command must exit 0, unless the next one is `echo $?` and shows another code.
+- The examples of docs/slurm.md run against a test cluster. No other page may call Slurm.
 - Other blocks, such as `sh`, are not run.
 """
 
@@ -19,7 +20,9 @@ import pytest
 
 from launcher.cli import arguments
 from launcher.executors.local import settings
-from launcher.plan.job import Job
+from launcher.executors.slurm import settings as slurm_settings
+from launcher.launch.picture import STATES
+from launcher.plan.job import Job, Output, Resources
 from launcher.sweep import calc, resolvers, schema
 from tests.support.project import REPOSITORY
 
@@ -66,7 +69,9 @@ def shell(project, command):
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_examples_do_what_the_page_shows(page, project, gpus):
+def test_examples_do_what_the_page_shows(page, project, gpus, request):
+    if page == "docs/slurm.md":
+        request.getfixturevalue("slurm")
     gpus("system init_error=9")  # no driver, whatever this machine has
     project.env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), project.env["PATH"]])
     for language, block in BLOCK.findall(read(page)):
@@ -115,9 +120,12 @@ REFERENCE = {
     "functions": ("sweeps", [*calc._FUNCTIONS, *calc._METHODS]),
     "results keys": ("results", schema.RESULTS_KEYS),
     "executor keys": ("local", settings._KEYS),
+    "profile keys": ("slurm", [*slurm_settings._KEYS, *slurm_settings._TYPE_KEYS]),
+    "states": ("command-line", STATES),
     "verbs": ("command-line", arguments.VERBS),
     "flags": ("command-line", arguments._parser()._option_string_actions),
     "stored fields": ("run-directory", [field.name for field in dataclasses.fields(Job)]),
+    "stored outputs and resources": ("run-directory", [*Output._fields, *Resources._fields]),
 }
 
 

@@ -62,8 +62,12 @@ def wheel(repository, tmp_path_factory):
 def test_the_wheel_holds_the_package_and_its_configs_and_no_tests(wheel, repository):
     with zipfile.ZipFile(wheel) as archive:
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert {"launcher/conf/config.yaml", "launcher/conf/sweep/p1.yaml", "launcher/script/job.sh"} <= held
-    sources = call("git", "ls-files", "launcher", "conf", cwd=repository).splitlines()
+    executors = ("local", "slurm", "submitit", "alliance", "jean_zay", "lonestar6", "perlmutter")
+    assert {"launcher/conf/config.yaml", "launcher/conf/sweep/p1.yaml"} <= held
+    assert {f"launcher/conf/executor/{name}.yaml" for name in executors} <= held
+    assert {f"launcher/script/{name}" for name in ("job.sh", "batch.sh", "call.py")} <= held
+    assert {f"launcher/slurm_templates/{name}.sbatch.j2" for name in ("default", "login")} <= held
+    sources = call("git", "ls-files", "launcher", "conf", "slurm_templates", cwd=repository).splitlines()
     assert held == {f"launcher/{name.removeprefix('launcher/')}" for name in sources}
 
 
@@ -90,3 +94,11 @@ def test_an_installed_copy_works_from_an_empty_directory(source, request, reposi
         own = project.cli("+sweep=x")
         assert own.exit_code == 0, own
         assert project.read("x.txt") == "42\n"
+
+        # With bash alone on the PATH, this asks no cluster that the machine may belong to.
+        (tools := tmp_path / "tools").mkdir()
+        (tools / "bash").symlink_to(shutil.which("bash"))
+        project.env["PATH"] = str(tools)
+        batch = project.cli("plan", "+sweep=x", "executor=lonestar6", "--redo", "job", "--scripts", "--json")
+        [script] = batch.json["batch_scripts"]
+        assert "#SBATCH --partition=normal\n" in script

@@ -85,6 +85,10 @@ class Intent:
                 f"{listing(resumed, 3)} changed since an attempt failed, and will find that attempt's partial outputs. "
                 "To start afresh instead, use --redo."
             )
+        remade = [j for j in self.having(Action.RUN) if self.history.succeeded(j.id) and not self.verdicts[j.id].redo]
+        if remade:
+            others = f" The like holds for {count(len(remade) - 1, 'more job')}." * (len(remade) > 1)
+            notice(f"{remade[0].id} had succeeded, and runs again: {self.verdicts[remade[0].id].reason}.{others}")
         remarks: list[tuple[str, Verdict]] = [(job.id, self.verdicts[job.id]) for job in self.having(Action.SKIP)]
         remarks = [(name, verdict) for name, verdict in remarks if verdict.reason]
         for name, verdict in remarks[:5]:

@@ -186,10 +186,11 @@ def test_four_hundred_jobs_run_exactly_through_failures_a_cancel_and_purges(proj
     project.touch("broken.train_3", "broken.train_39", "broken.sample_7_1", "broken.eval_9_0_0")
     project.succeed(SLURM)
     assert project.cli("cancel", "runs/s", "--only", "sample_30_2").exit_code == 0
-    cluster.run("scancel", project.status()["train_35"]["slurm_id"])
+    # It is pending for sure: no train job ends before "go".
+    cluster.run("scancel", project.status()["sample_35_1"]["slurm_id"])
     project.touch("go")
     cluster.drain(800)
-    never = r"\w+_35(_.*)?|(sample|eval)_(3|39)_.*|eval_7_1_.|(sample|eval)_30_2.*"
+    never = r"(sample|eval)_(3|39)_.*|eval_7_1_.|(sample|eval)_(30_2|35_1).*"
     states = project.states()
     assert len(states) == 400
     assert sorted(project.lines("ran")) == sorted(name for name in states if not re.fullmatch(never, name))

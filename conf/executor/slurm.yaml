@@ -4,6 +4,7 @@ kind: slurm
 partition: null
 account: null
 qos: null
+constraint: null
 gpu_style: gres    # or gpus-per-node, gpus, none
 mem_style: mem     # or mem-per-cpu, mem-per-gpu, none
 gpu_type: null     # for GPU jobs that name none

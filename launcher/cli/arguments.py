@@ -33,7 +33,8 @@ _NOT_AVAILABLE = (
 # Flags that only some verbs take.
 _VERBS_OF = {
     **dict.fromkeys(("redo", "changed", "dry_run", "cfg", "wait", "max_failures"), ("run", "plan", "submit")),
-    **dict.fromkeys(("slurm_time", "slurm_partition", "slurm_job_name", "gpus", "output", "snapshot"), ("submit",)),
+    **dict.fromkeys(("slurm_time", "slurm_partition", "slurm_job_name", "output", "snapshot"), ("submit",)),
+    **dict.fromkeys(("gpus", "cpus", "mem"), ("submit",)),
     "scripts": ("plan", "submit"),
     "follow": ("logs",),
     "force": ("cancel",),
@@ -69,6 +70,8 @@ class Arguments:
     slurm_partition: str | None = None
     slurm_job_name: str | None = None
     gpus: str | None = None
+    cpus: str | None = None
+    mem: str | None = None
     output: str | None = None
     snapshot: list[str] = field(default_factory=list)
 
@@ -91,7 +94,8 @@ def _parser() -> _Parser:
         description="Run a study as a graph of jobs. To try it: launcher +sweep=p1\n\nverbs:\n"
         + "\n".join(f"  {verb:<9}{what}" for verb, what in VERBS.items()),
         epilog="overrides:\n  lr=3e-4  seed=0,1  executor.gpus=[0,1]  sweep.stages.seg.retries=2  run_dir=DIR\n\n"
-        "exit codes:\n  0 all done; 1 a job failed or is blocked; 2 refused, with nothing started; 130 interrupted",
+        "exit codes:\n  0 all done or submitted; 1 a job failed or is blocked; 2 refused, with nothing started; "
+        "130 interrupted",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
@@ -120,6 +124,8 @@ def _parser() -> _Parser:
     flag("--slurm-partition", metavar="NAME")
     flag("--slurm-job-name", metavar="NAME")
     flag("--gpus", metavar="N", help="how many GPUs; 1 by default")
+    flag("--cpus", metavar="N")
+    flag("--mem", metavar="SIZE")
     flag("--output", metavar="DIR", help="where script.sh, the log and the job's records go")
     flag("--snapshot", action="append", metavar="FILE", help="freeze FILE, and point the command at the copy")
     return parser
@@ -143,10 +149,13 @@ def parse_arguments(argv: list[str]) -> Arguments:
     for word in words:
         if word.startswith("-"):
             name, _, value = word.lstrip("-").partition("=")
-            match = nearest(name, [flag[2:] for flag in parser._option_string_actions if flag.startswith("--")])
+            known = [flag[2:] for flag in parser._option_string_actions if flag.startswith("--")]
+            match = f"slurm-{name}" if arguments.command and f"slurm-{name}" in known else nearest(name, known)
             advice = f'Did you mean "--{match}"?' if match else "See --help."
             override = f"To set a var or an axis, write {name}={value or 'VALUE'}."
-            raise Refusal(f'there is no flag "{word}". {advice} {override}', _COMMAND_LINE)
+            raise Refusal(
+                f'there is no flag "{word}". {advice} {override * (not arguments.command)}'.strip(), _COMMAND_LINE
+            )
     if verb := next((word for word in words if word in VERBS), None):
         arguments.verb = words.pop(words.index(verb))
     if arguments.dry_run and arguments.verb == "run":

@@ -43,5 +43,7 @@ def main(arguments: Arguments, output: Output) -> int:
     else:
         print_table(table, sys.stdout)
     if not table.document():
-        notice("no job with results is done yet.")
+        wanted = {(jobs[name].stage, key): o.path for name in done for key, o in jobs[name].outputs.items()}
+        file = next((wanted[source] for source in plan.results.sources if source in wanted), None)
+        notice(f"no numbers were found in {file} or its like." if file else "no job with results is done yet.")
     return 0

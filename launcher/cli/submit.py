@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,9 @@ def main(arguments: Arguments, output: Output) -> int:
         return config.main(arguments, output)
     if arguments.dry_run or arguments.scripts:
         return plan.main(arguments, output)
+    if (history := read_history(layout)).succeeded(name) and not (arguments.redo or arguments.changed):
+        when = time.strftime("%F %T", time.localtime(getattr(history.last(name), "ended", None)))
+        notice(f"a job of this name succeeded here at {when}. To run the same command again, add --redo command.")
     try:
         return run.main(arguments, output)
     finally:
@@ -56,6 +60,8 @@ def _sweep(arguments: Arguments, name: str, folder: str) -> dict[str, Any]:
         "run": _command(arguments),
         "resources": {
             "gpus": checked("--gpus", arguments.gpus, convert.whole(0)) or 1,
+            "cpus": checked("--cpus", arguments.cpus, convert.whole(1)) or None,
+            "mem": checked("--mem", arguments.mem, convert.memory_mib) or None,
             "cpu_ok": not arguments.gpus,
             "time": checked("--slurm-time", arguments.slurm_time, convert.duration_s) or None,
         },

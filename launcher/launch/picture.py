@@ -54,7 +54,8 @@ def standings(
     for name, job in jobs.items():
         verdict, last = verdicts[name], history.last(name)
         state, reason = _SETTLED.get(verdict.action, "pending"), verdict.reason
-        if state == "running" and last:
+        # The next launch may submit a queued job anew, but until then it is in the queue.
+        if last and (state == "running" or (state == "pending" and last.queued)):
             state, reason = "queued" if last.queued else state, last.reason
             if last.process and not (last.on_slurm or last.process.is_here()):
                 reason = f"on {last.process.host}, which cannot be checked from here"

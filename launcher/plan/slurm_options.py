@@ -29,8 +29,8 @@ def read_options(value: Value) -> Options:
         name = written.removeprefix("--").replace("_", "-")
         if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
             raise Refusal(f'"{written}" is not the long name of an sbatch option. Write one such as partition.')
-        if name in _OURS:
-            raise Refusal(f'the launcher sets "{name}" itself. {_OURS[name]}')
+        if ours := next((full for full in _OURS if full.startswith(name)), None):  # sbatch takes abbreviations
+            raise Refusal(f'the launcher sets "{ours}" itself. {_OURS[ours]}')
         switch = item.lower() if isinstance(item, Plain) else None
         options[name] = switch == "true" if switch in ("true", "false") or is_none(item) else option_text(item)
     return options

@@ -140,7 +140,7 @@ def _merge(files: dict[str, _File], columns: dict[tuple[str, str], str], problem
 
 
 def _not_a_number(file: _File, column: str, path: str, problems: Problems) -> None:
-    message = f'"{path}" is not a number but {file.others[column]}, so it counts as missing.'
+    message = f'"{path}" is not a number but {file.others[column]}, so it is left out.'
     problems.add(("number", column), Place(file.name), message)
 
 

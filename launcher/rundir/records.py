@@ -97,10 +97,8 @@ class Record:
         if ticket.doomed or ticket.state == "CANCELLED":
             return "cancelled", f"Slurm job {ticket.slurm_id} was cancelled, or can never start"
         ended = ticket.cause or f"ended {ticket.state}".strip()
-        return (
-            "failed",
-            f"Slurm job {ticket.slurm_id} {ended} before it began. See its log; is the run directory shared?",
-        )
+        hint = "a set-up line failed or, if there is no log, the node cannot see the run directory"
+        return "failed", f"Slurm job {ticket.slurm_id} {ended} before it began ({hint})"
 
     def attempts_of(self, ticket: Ticket) -> list[Attempt]:
         return [a for a in self.attempts.values() if a.on_slurm and a.launch == ticket.batch.launch]

@@ -123,6 +123,9 @@ class Edits:
             to_add = (
                 f" To add it, write +{override.key}=..." if here not in (("executor",), ("sweep", "stages")) else ""
             )
+            if here == ("executor",) and key in ("gpus", "partition", "account"):
+                owner = "the local executor" if key == "gpus" else "executor=slurm"
+                raise Refusal(f'"{key}" is a key of {owner} only. Remove it, or choose that executor.')
             raise Refusal(f'{".".join(here)} has no "{key}". {suggest(key, known)}{to_add}')
         if here == ("sweep", "vars"):
             self.added[key] = override.place

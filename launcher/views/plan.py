@@ -125,4 +125,4 @@ def _definition(job: Job) -> list[str]:
             for name, output in sorted(job.outputs.items())
         ],
     }
-    return [f"{key}: {line}" for key, lines in parts.items() for line in lines]
+    return [f"{key}: {line.replace(THIS_LAUNCH, 'N')}" for key, lines in parts.items() for line in lines]

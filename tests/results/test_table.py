@@ -197,7 +197,7 @@ def test_default_metrics_warn_of_gaps(study):
 
 def test_default_metrics_warn_of_numbers_written_as_text(study):
     study.add({"iou": "85%", "loss": 1, "seed": "0", "torch": "2.1.0", "day": "2024-05-01"}, seed=0)
-    assert study.table().warnings == ['j0.json: "iou" is not a number but the text "85%", so it counts as missing.']
+    assert study.table().warnings == ['j0.json: "iou" is not a number but the text "85%", so it is left out.']
 
 
 def test_many_bad_files_make_one_warning(study):

@@ -28,6 +28,10 @@ def read_settings(section: Section) -> Settings:
     for key in _NOT_AVAILABLE:
         if key in node:
             raise Refusal(f'"{key}" is not available in this version. Remove it.', node[key].place)
+    for key in ("partition", "account", "qos", "gpu_types"):
+        if key in node:
+            fix = 'Add executor=slurm or, in a profile, start the file with "defaults: [slurm, _self_]".'
+            raise Refusal(f"this is a key for Slurm, and the executor is local. {fix}", node[key].place)
     schema.mapping(node, _KEYS)
     busy_mib = read("busy_mib", convert.whole(0))
     return Settings(

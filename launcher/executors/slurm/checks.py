@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 
-from launcher.errors import Refusal, notice
+from launcher.errors import Place, Refusal, notice
 from launcher.executors.slurm import queue, sbatch
 from launcher.executors.slurm.commands import SlurmError
 from launcher.executors.slurm.headers import Header
@@ -17,8 +17,9 @@ from launcher.sweep.convert import duration_s
 
 _NODE_LOCAL = ("/tmp/", "/var/tmp/", "/dev/shm/", "/run/")
 _FIXES = {
-    "partition": "Check executor.partition; sinfo lists the partitions.",
-    "account": "Check executor.account and executor.partition.",
+    "account": "Check executor.account, and that it may use the partition.",
+    "partition": "Check the partition's name; sinfo lists them.",
+    "node configuration": "Check its resources and its GPU type.",
     "qos": "Check executor.qos.",
     "feature": "Check the constraint.",
     "gres": "Check resources.gpus, gpu_type and executor.gpu_style.",
@@ -32,7 +33,8 @@ def check_machine(plan: Plan, run_dir: str, *, submitit: bool) -> None:
             raise Refusal(f"{command} is not on the PATH. Launch from a login node, or use executor=local.")
     # In a log's path Slurm drops a backslash; submitit replaces these patterns in its folder's.
     if odd := re.search(r"[\\\x00-\x1f]" + "|%[jtaA]" * submitit, run_dir) or re.search(r"[\x00-\x1f]", plan.root):
-        raise Refusal(f"Slurm cannot take a directory with {odd[0]!r} in its path. Move it, or set run_dir=DIR.")
+        what = "a backslash" if odd[0] == "\\" else repr(odd[0])
+        raise Refusal(f"Slurm cannot take a directory with {what} in its path. Choose another.", Place(odd.string))
     for path in dict.fromkeys([run_dir, plan.root]):
         if f"{os.path.realpath(path)}/".startswith(_NODE_LOCAL):
             notice(

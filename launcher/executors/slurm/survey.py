@@ -13,6 +13,7 @@ from launcher.rundir.history import History
 from launcher.rundir.layout import LAG_S, names_in
 from launcher.rundir.records import Attempt, Record, read_attempt
 from launcher.rundir.tickets import Ticket
+from launcher.script.call import CHECKPOINTED
 
 _CANCEL_S = 180  # KillWait is 30 s unless a site says otherwise, and an epilog may follow
 
@@ -34,6 +35,8 @@ def survey(history: History) -> None:
         for name, ticket in tickets.items():
             if forced.get(name, 0) >= ticket.waiting.number:
                 history.leave(name, "CANCELLED")
+            ticket.doomed |= _has_failed_for_good(history.records[name], ticket)
+        _find_doomed(history)
         history.unsure = str(error) if open_tickets(history) else None
         return
     # Records are read after the queue, so a job that is no longer in it has written all that it ever will.
@@ -54,6 +57,12 @@ def survey(history: History) -> None:
     for name, state in left.items():
         history.leave(name, states.get(ids.get(name, ""), state) if state in ("", "FAILED") else state)
     _find_doomed(history)
+
+
+def _has_failed_for_good(record: Record, ticket: Ticket) -> bool:
+    """By its own records, it has used up its retries. A function that saved a checkpoint has further tries."""
+    failures = [a for a in record.attempts_of(ticket) if a.outcome in ("failed", "timeout")]
+    return len(failures) > record.job.retries and not (record.job.call and failures[-1].exit_code == CHECKPOINTED)
 
 
 def read_news(history: History, tickets: dict[str, Ticket]) -> None:

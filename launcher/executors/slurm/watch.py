@@ -64,5 +64,6 @@ class Watch:
             elif not ran and any(self._has_failed(p) for p in job.after if p not in job.after_any):
                 progress.job("BLOCKED", job, "a parent did not succeed")
             else:
-                progress.job(record.dropped[0].upper() if record.dropped else "CANCELLED", job)
+                state, reason = record.dropped or ("cancelled", "")
+                progress.job(state.upper(), job, reason if state == "failed" else "")
         return over

@@ -277,3 +277,17 @@ def test_the_local_executor_keeps_to_its_allocation_and_resumes_in_the_next(proj
     project.touch("go")
     slurm.run(*sbatch, "--gres=gpu:2", "--wait", str(project.path / "inside.sh"))
     assert counts(project) == {"done": 3}
+
+
+def test_status_keeps_failures_and_queued_jobs_apart_even_if_slurm_is_silent(project, slurm):
+    stages = {
+        "a": {"over": "i", "run": f"test ${{i}} = 1; {hold()}"},
+        "b": {"over": "i", "after": "a", "run": "true"},
+        "end": {"after": {"stage": "b", "any": True}, "run": "true"},
+    }
+    project.sweep({"axes": {"i": [0, 1]}, "stages": stages})
+    project.succeed(SLURM)
+    expected = {"a_0": "failed", "a_1": "running", "b_0": "blocked", "b_1": "queued", "end": "queued"}
+    wait_for(lambda: project.states() == expected)
+    slurm.shim("squeue", "echo 'Unable to contact slurm controller' >&2; exit 1")
+    assert project.states() == expected

@@ -6,9 +6,15 @@ import argparse
 import os
 import re
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from launcher.errors import Place, Refusal, nearest
+from launcher.rundir.layout import INNER_RUN_DIR
+from launcher.sweep.request import Request
+
+if TYPE_CHECKING:
+    from launcher.launch.driver import Options
+    from launcher.launch.target import Target
 
 VERBS = {
     "run": "skip what is done, attach to what is running, and run the rest (the default)",
@@ -25,8 +31,6 @@ _NOT_AVAILABLE = (
     "doctor",
     "mmpt",
     "superbench",
-    "-m",
-    "--multirun",
     "--detach",
     "--watch",
 )
@@ -40,7 +44,6 @@ _VERBS_OF = {
     "force": ("cancel",),
     "format": ("results",),
 }
-SUBMIT_RUN_DIR = ".launcher"  # inside the directory that submit is given with --output
 _COMMAND_LINE = Place("command line")
 
 
@@ -64,6 +67,7 @@ class Arguments:
     force: bool = False
     version: bool = False
     wait: bool = False
+    multirun: bool = False
     sweep: dict[str, Any] | None = None  # the one that submit makes
     command: list[str] = field(default_factory=list)
     slurm_time: str | None = None
@@ -74,6 +78,18 @@ class Arguments:
     mem: str | None = None
     output: str | None = None
     snapshot: list[str] = field(default_factory=list)
+
+    def target(self) -> Target:
+        from launcher.launch.target import Target
+
+        words = (tuple(self.overrides), tuple(self.config_dir))
+        name = "submit" if self.sweep else None
+        return Target(Request(os.getcwd(), self.file, *words, self.sweep, name, self.multirun), self.run_dir)
+
+    def options(self) -> Options:
+        from launcher.launch.driver import Options
+
+        return Options(self.only, self.redo, self.changed, self.max_failures, self.wait)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -106,6 +122,7 @@ def _parser() -> _Parser:
         metavar="PATTERN",
         help="a stage, or a glob on ids; run adds their ancestors",
     )
+    flag("-m", "--multirun", action="store_true", help="one plan for every combination of overrides such as lr=1,2")
     flag("--redo", action="append", metavar="PATTERN", help="run finished jobs again, with their descendants")
     flag("--changed", choices=("keep", "rerun"), help="what to do with jobs whose definition has changed")
     flag("--max-failures", type=_positive, metavar="N", help="start no new job once N have failed")
@@ -166,6 +183,8 @@ def parse_arguments(argv: list[str]) -> Arguments:
     for word in words:
         _sort(word, arguments)
     # A job's id may look like an override.
+    if arguments.verb == "cancel" and arguments.run_dir:
+        arguments.only, arguments.overrides = arguments.only + arguments.overrides, []
     if arguments.verb == "logs" and not arguments.only and arguments.overrides and arguments.overrides[-1][0] != "+":
         arguments.only.append(arguments.overrides.pop())
     return arguments
@@ -182,8 +201,8 @@ def _sort(word: str, arguments: Arguments) -> None:
         if not os.path.isfile(path):
             raise Refusal("there is no such file. Check the path, or name a sweep with +sweep=NAME.", Place(word))
         arguments.file = path
-    elif os.path.isdir(f"{path}/{SUBMIT_RUN_DIR}") and not has_target:
-        arguments.run_dir = os.path.abspath(f"{path}/{SUBMIT_RUN_DIR}")
+    elif os.path.isdir(f"{path}/{INNER_RUN_DIR}") and not has_target:
+        arguments.run_dir = os.path.abspath(f"{path}/{INNER_RUN_DIR}")
     elif os.path.isdir(path) and not has_target and (not takes_jobs or os.path.exists(f"{path}/format.json")):
         arguments.run_dir = os.path.abspath(path)
     elif takes_jobs and "/" not in word:

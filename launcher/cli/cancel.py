@@ -8,20 +8,19 @@ import time
 
 from launcher import executors
 from launcher.cli.arguments import Arguments
-from launcher.cli.output import Output
-from launcher.cli.target import Target
 from launcher.errors import count, listing, notice
 from launcher.launch.control import WAKE_SIGNAL
 from launcher.launch.picture import known_jobs, picture
 from launcher.plan.selection import select
 from launcher.rundir.cancels import Cancel, write_cancel
 from launcher.rundir.lock import holder
+from launcher.views.output import Output
 
 _PATIENCE_S = 30  # for a launcher to act on the request; one on another machine reads it at its next heartbeat
 
 
 def main(arguments: Arguments, output: Output) -> int:
-    target = Target(arguments)
+    target = arguments.target()
     driver = holder(target.layout).process
     history = target.history()
     assert history.latest is not None

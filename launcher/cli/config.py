@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from launcher.cli.arguments import Arguments
-from launcher.cli.output import Output
-from launcher.cli.target import Target
-from launcher.files.yamltree import dump_yaml
 from launcher.sweep.resolvers import literal
+from launcher.views.output import Output
 
 
 def main(arguments: Arguments, output: Output) -> int:
-    config = Target(arguments).study.config
-    if output.as_json:
-        output.document(literal(config))
+    target = arguments.target()
+    if not output.as_json:
+        output.say(target.config_text().rstrip("\n"))
+    elif target.request.multirun:
+        output.document({"combinations": [{"swept": s.swept, "config": literal(s.config)} for s in target.studies]})
     else:
-        output.say(dump_yaml(config).rstrip("\n"))
+        output.document(literal(target.studies[0].config))
     return 0

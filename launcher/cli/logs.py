@@ -9,19 +9,19 @@ import sys
 import time
 
 from launcher.cli.arguments import Arguments
-from launcher.cli.output import Output
-from launcher.cli.target import Target
 from launcher.errors import Refusal, listing, notice
 from launcher.launch.picture import known_jobs, picture
+from launcher.launch.target import Target
 from launcher.plan.selection import select
 from launcher.rundir.lock import holder
+from launcher.views.output import Output
 from launcher.views.text import log_end
 
 _FOLLOW_S = 0.2
 
 
 def main(arguments: Arguments, output: Output) -> int:
-    target = Target(arguments)
+    target = arguments.target()
     history = target.history()
     jobs = known_jobs(history.stored_plan(), history)
     if not arguments.only and len(jobs) > 1:

@@ -6,13 +6,12 @@ import gc
 import importlib
 import io
 import itertools
-import logging
 import os
 import sys
 
 from launcher.cli.arguments import parse_arguments
-from launcher.cli.output import Notices, Output, write
 from launcher.errors import Refusal
+from launcher.views.output import Output, notices_shown, write
 from launcher.views.text import printable
 
 REFUSED, INTERRUPTED = 2, 130
@@ -23,10 +22,8 @@ def main() -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    logger = logging.getLogger("launcher")
-    logger.addHandler(Notices())
-    logger.propagate = False
-    code = _run(sys.argv[1:], Output("--json" in itertools.takewhile("--".__ne__, sys.argv)))
+    with notices_shown():
+        code = _run(sys.argv[1:], Output("--json" in itertools.takewhile("--".__ne__, sys.argv)))
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

@@ -6,20 +6,19 @@ import dataclasses
 import sys
 
 from launcher.cli.arguments import Arguments
-from launcher.cli.output import Output, write
-from launcher.cli.target import Target
 from launcher.errors import Refusal, notice
 from launcher.launch.picture import known_jobs, successes
 from launcher.launch.scoreboard import publish, results_path
 from launcher.plan.selection import select
 from launcher.results.table import Collector
+from launcher.views.output import Output, write
 from launcher.views.results import print_table, render
 
 
 def main(arguments: Arguments, output: Output) -> int:
     if output.as_json and arguments.format not in (None, "json"):
         raise Refusal(f"--json and --format {arguments.format} ask for different things. Drop one.")
-    target = Target(arguments)
+    target = arguments.target()
     history = target.history()
     plan = history.stored_plan()
     done, jobs = successes(plan, history), known_jobs(plan, history)

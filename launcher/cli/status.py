@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from launcher.cli.arguments import Arguments
-from launcher.cli.output import Output
-from launcher.cli.target import Target
 from launcher.errors import notice
 from launcher.executors import current_history
 from launcher.files.text import shown
@@ -12,11 +10,12 @@ from launcher.launch.picture import picture
 from launcher.plan.selection import select
 from launcher.rundir.lock import holder
 from launcher.views import status as view
+from launcher.views.output import Output
 from launcher.views.text import printable
 
 
 def main(arguments: Arguments, output: Output) -> int:
-    target = Target(arguments)
+    target = arguments.target()
     driver = holder(target.layout).process
     history = target.history() if target.is_run_dir else current_history(target.layout)
     if history.unsure:

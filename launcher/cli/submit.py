@@ -10,17 +10,18 @@ from collections.abc import Callable
 from typing import Any
 
 from launcher.cli import config, plan, run
-from launcher.cli.arguments import SUBMIT_RUN_DIR, Arguments
-from launcher.cli.output import Output
+from launcher.cli.arguments import Arguments
 from launcher.errors import Place, Refusal, notice
 from launcher.files.atomic import replace_file
 from launcher.plan.ids import safe_id, with_suffix
 from launcher.plan.slurm_options import option_text
 from launcher.rundir.history import read_history
-from launcher.rundir.layout import Layout
+from launcher.rundir.layout import INNER_RUN_DIR, Layout
 from launcher.rundir.snapshot import inside
 from launcher.sweep import convert
+from launcher.sweep.syntax import escaped
 from launcher.sweep.values import Value
+from launcher.views.output import Output
 
 
 def main(arguments: Arguments, output: Output) -> int:
@@ -29,8 +30,8 @@ def main(arguments: Arguments, output: Output) -> int:
     name = safe_id(arguments.slurm_job_name or os.path.basename(arguments.command[0]))
     default = os.path.join("runs", with_suffix(name, repr(arguments.command)))
     folder = os.path.abspath(os.path.expanduser(arguments.output or default))
-    layout = Layout(os.path.join(folder, SUBMIT_RUN_DIR))
-    arguments.sweep = {"run_dir": _literal(layout.path), "sweep": _sweep(arguments, name, folder)}
+    layout = Layout(os.path.join(folder, INNER_RUN_DIR))
+    arguments.sweep = {"run_dir": escaped(layout.path), "sweep": _sweep(arguments, name, folder)}
     if not any(re.match(r"\+*executor=", word) for word in arguments.overrides):
         arguments.overrides.insert(0, "executor=slurm")
     if arguments.cfg:
@@ -53,7 +54,7 @@ def _sweep(arguments: Arguments, name: str, folder: str) -> dict[str, Any]:
                 read(value)
         except Refusal as refusal:
             raise refusal.at(Place(flag)) from None
-        return value and _literal(value)
+        return value and escaped(value)
 
     stage = {
         "id": name,
@@ -70,19 +71,19 @@ def _sweep(arguments: Arguments, name: str, folder: str) -> dict[str, Any]:
             for key, value in (("partition", arguments.slurm_partition), ("job-name", arguments.slurm_job_name))
             if (text := checked(f"--slurm-{key}", value, option_text))
         },
-        "outputs": {"scores": {"path": _literal(os.path.join(folder, "scores.tsv")), "optional": True}},
+        "outputs": {"scores": {"path": escaped(os.path.join(folder, "scores.tsv")), "optional": True}},
     }
     return {
-        "snapshot": [_literal(path) for path in arguments.snapshot] or None,
+        "snapshot": [escaped(path) for path in arguments.snapshot] or None,
         "stages": {"command": stage},
         "results": {"from": ["command.scores"], "key": name},
     }
 
 
 def _command(arguments: Arguments) -> list[str]:
-    words = [_literal(word) for word in arguments.command]
+    words = [escaped(word) for word in arguments.command]
     for path in map(os.path.abspath, map(os.path.expanduser, arguments.snapshot)):
-        copy = "${job.snapshot}/" + _literal(
+        copy = "${job.snapshot}/" + escaped(
             inside(os.path.relpath(path) if path.startswith(os.getcwd() + "/") else path)
         )
         named = False
@@ -96,11 +97,6 @@ def _command(arguments: Arguments) -> list[str]:
                 "the command does not name this file, so the copy would go unused.", Place("--snapshot", 0, path)
             )
     return words
-
-
-def _literal(text: str) -> str:
-    """A template that gives exactly `text`."""
-    return "${calc:'\"???\"'}" if text == "???" else re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def _leave_files(layout: Layout, folder: str) -> None:

@@ -66,7 +66,8 @@ def merge(base: Node | None, over: Node, *, null_removes: bool = False) -> Node:
 def from_data(data: Any, place: Place) -> Node:
     """The tree of JSON-like data, in which text counts as quoted."""
     if isinstance(data, dict):
-        return Mapping(place, {str(key): from_data(item, place) for key, item in data.items()})
+        keys = {key: f"{place.key}.{key}" if place.key else str(key) for key in data}
+        return Mapping(place, {str(key): from_data(data[key], place._replace(key=keys[key])) for key in data})
     if isinstance(data, list | tuple):
         return Items(place, (from_data(item, place) for item in data))
     return Scalar(data, place, quoted=True) if isinstance(data, str) else Scalar(json.dumps(data), place)

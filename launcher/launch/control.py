@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import signal
+import threading
 from collections.abc import Callable, Iterator
 
 # `cancel` sends this to say that there is a request to read. A process that does not expect it ignores it.
@@ -19,6 +20,9 @@ class Message(enum.Enum):
 
 @contextlib.contextmanager
 def signals_to(post: Callable[[Message], None]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # only that one can handle signals
+        yield
+        return
     messages = {signal.SIGINT: Message.INTERRUPT, signal.SIGTERM: Message.LEAVE, WAKE_SIGNAL: Message.WAKE}
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # under nohup, carry on
         messages[signal.SIGHUP] = Message.LEAVE
@@ -27,4 +31,4 @@ def signals_to(post: Callable[[Message], None]) -> Iterator[None]:
         yield
     finally:
         for number, handler in before.items():
-            signal.signal(number, handler)
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

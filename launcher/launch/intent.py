@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from collections.abc import Sequence
 
 from launcher.errors import Refusal, count, listing, notice
 from launcher.files.text import shown
@@ -39,7 +40,7 @@ class Intent:
                 self.first_attempts[name] = (record.latest_number if record else 0) + 1
 
     @classmethod
-    def of(cls, plan: Plan, history: History, only: list[str], redo: list[str], wishes: Wishes) -> Intent:
+    def of(cls, plan: Plan, history: History, only: Sequence[str], redo: Sequence[str], wishes: Wishes) -> Intent:
         selected = with_ancestors(plan.jobs, select(plan.jobs, only, "--only")) if only else None
         return cls(
             plan,

@@ -1,20 +1,18 @@
-"""From a study to its plan."""
+"""From a study to its jobs."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Mapping
 
-from launcher.errors import Refusal, notice
+from launcher.errors import Place, Refusal, notice
 from launcher.plan import results_spec
 from launcher.plan.axes import Axes, about
 from launcher.plan.builder import Builder
 from launcher.plan.command import check_syntax
 from launcher.plan.ids import with_suffix
-from launcher.plan.job import Job, Plan
+from launcher.plan.job import Job
 from launcher.plan.joins import joined_points, with_ancestors
-from launcher.plan.matching import recorded_ids
 from launcher.plan.point import Point
 from launcher.plan.stage import Stage
 from launcher.sweep import convert, schema
@@ -31,32 +29,25 @@ class Expansion:
         self.stages: dict[str, Stage] = {}
         for name, node in study.stages.items():
             self.stages[name] = Stage(name, node, study, self.stages)
-        self._results, row_keys = results_spec.read(study, self.stages)
+        self.results, row_keys = results_spec.read(study, self.stages)
         self._points = joined_points(list(self.stages.values()), Axes(study.scope))
         self._builders = {stage: Builder(stage, row_keys.get(name)) for name, stage in self.stages.items()}
-        self._wanted = self._wanted_ids()
-        self._jobs = self._build(self._wanted)
+        self.jobs = self.build(self._wanted_ids())  # parents first
         self._check_outputs()
         self._check_scripts()
         written = schema.given(study.sweep, "description")
         self.description = "" if written is None else study.scope.value(written, convert.single).strip()
-        self._snapshot = self._snapshot_paths()
-        if not self._jobs:
+        self.snapshot = self._snapshot_paths()
+        if not self.jobs:
             notice('the sweep has no jobs: "enabled" and "when" rule them all out.')
 
-    def plan(self, recorded: Mapping[str, Job]) -> Plan:
-        """The plan, in which a job that matches one of the `recorded` ones has that one's id."""
-        jobs = self._jobs
-        ids = recorded_ids(list(jobs.values()), recorded)
-        if ids != self._wanted:
-            jobs = self._build(ids)
+    def places(self) -> dict[str, Place]:
         places = {"snapshot": self._study.sweep.get("snapshot", self._study.sweep).place}
         for name, stage in self.stages.items():
             places[f"{name}.inputs"] = stage.given.get("inputs", stage.node).place
             places[f"{name}.resources"] = stage.given.get("resources", stage.node).place
             places[f"{name}.gpus"] = schema.section(stage.node, "resources").get("gpus", stage.node).place
-        by_id = {job.id: job for job in jobs.values()}
-        return Plan(self._study.name, self._study.root, by_id, self._results, places, self._snapshot)
+        return places
 
     def _snapshot_paths(self) -> tuple[str, ...]:
         study = self._study
@@ -87,7 +78,8 @@ class Expansion:
                 )
         return ids
 
-    def _build(self, ids: list[str]) -> dict[Point, Job]:
+    def build(self, ids: list[str]) -> list[Job]:
+        """The jobs, under these ids."""
         jobs: dict[Point, Job] = {}
         recipes = {
             stage: digest("".join(sorted(self._builders[other].recipe for other in with_ancestors([stage]))))
@@ -105,7 +97,7 @@ class Expansion:
                 raise about(point, refusal) from None
             except RecursionError:
                 raise Refusal(TOO_DEEP, point.stage.node.place) from None
-        return jobs
+        return list(jobs.values())
 
     def _check_outputs(self) -> None:
         root, run_dir = self._study.root, self._study.run_dir
@@ -114,10 +106,10 @@ class Expansion:
         while path != os.path.dirname(path):
             forbidden.setdefault(path.removeprefix(root.rstrip("/") + "/"), "the run directory")
             path = os.path.dirname(path)
-        if self._results:
-            forbidden[os.path.join(run_dir, self._results.file).removeprefix(root + "/")] = "the results file"
+        if self.results:
+            forbidden[os.path.join(run_dir, self.results.file).removeprefix(root + "/")] = "the results file"
         owners: dict[str, Point] = {}
-        for point, job in self._jobs.items():
+        for point, job in zip(self._points, self.jobs, strict=True):
             for name, output in job.outputs.items():
                 other = owners.setdefault(output.path, point)
                 if other is not point:
@@ -130,7 +122,7 @@ class Expansion:
 
     def _check_scripts(self) -> None:
         """A stage's jobs differ only in quoted values, so one of them stands for all."""
-        for stage, job in {point.stage: job for point, job in self._jobs.items()}.items():
+        for stage, job in {point.stage: job for point, job in zip(self._points, self.jobs, strict=True)}.items():
             for key, script in (("run", job.command if job.shell and not job.call else ""), ("setup", job.setup)):
                 if script:
                     check_syntax(script, stage.given[key].place)

@@ -66,6 +66,7 @@ class Job:
     settings: dict[str, str] = field(default_factory=dict)  # vars and record fields that it or an ancestor uses
     recipe: str = ""  # digest of the templates of its stage and of its ancestors' stages
     row: str | None = None  # `results.key`, filled in
+    swept: dict[str, str] = field(default_factory=dict)  # the values of a multirun's overrides that it is for
 
 
 class ResultsSpec(NamedTuple):

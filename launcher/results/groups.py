@@ -41,8 +41,10 @@ def group(jobs: list[Job], done: Container[str], across: Sequence[str]) -> tuple
     """The rows, and the labels that are columns."""
     families = _by(jobs, lambda job: (job.stage, frozenset(_axes(job, across).items())))
     parts = [[[job for job in family if job.id in done]] for family in families]
-    extra: list[Label] = []
-    for label in [*_explaining_settings([part for (part,) in parts], across), VERSION, JOB]:
+    extra = _swept(jobs)
+    for label in extra:
+        parts = [[piece for part in family for piece in _divide(part, label, across)] for family in parts]
+    for label in [*_explaining_settings([part for family in parts for part in family], across), VERSION, JOB]:
         divided = [[piece for part in family for piece in _divide(part, label, across)] for family in parts]
         if sum(map(len, divided)) > sum(map(len, parts)):
             extra.append(label)
@@ -64,6 +66,12 @@ def group(jobs: list[Job], done: Container[str], across: Sequence[str]) -> tuple
     return groups, columns
 
 
+def _swept(jobs: list[Job]) -> list[Label]:
+    """What a multirun varied is a column from the start, whatever else would tell its jobs apart."""
+    labels = (Label("setting", name) for name in {name: None for job in jobs for name in job.swept})
+    return [label for label in labels if len({_value(job, label) for job in jobs}) > 1]
+
+
 def _axes(job: Job, across: Sequence[str]) -> dict[str, str]:
     return {axis: value for axis, value in job.params.items() if axis not in across}
 
@@ -77,7 +85,7 @@ def _by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 def _value(job: Job, label: Label) -> str | None:
     if label.kind == "setting":
-        return job.settings.get(label.name)
+        return job.swept.get(label.name, job.settings.get(label.name))
     return job.id if label == JOB else job.recipe or None
 
 

@@ -58,18 +58,12 @@ def read_launch(layout: Layout, number: int) -> StoredLaunch | None:
         if results:
             sources = tuple((stage, output) for stage, output in results["sources"])
             results = ResultsSpec(sources, results["metrics"], tuple(results["across"]), results["file"])
-        directory = _moved(request["directory"], data["run_dir"], layout.path)
+        request["directory"] = _moved(request["directory"], data["run_dir"], layout.path)
         return StoredLaunch(
             number,
             data["name"],
             _moved(data["root"], data["run_dir"], layout.path),
-            Request(
-                directory,
-                request["file"],
-                tuple(request["overrides"]),
-                tuple(request["config_dirs"]),
-                request.get("config"),
-            ),
+            Request(**request | {key: tuple(request[key]) for key in ("overrides", "config_dirs")}),
             results,
             data["ids"],
             data["left_out"],

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterable
 
 from launcher.errors import Place, Refusal, listing
 from launcher.files.atomic import replace_file
 from launcher.files.text import shown
 
 FORMAT = 1
+INNER_RUN_DIR = ".launcher"  # a run directory's name inside a directory of the user's, as with submit and the plugins
 LAG_S = 60  # how late a shared file system may show what another machine wrote
 
 _FORMAT_FILE = "format.json"
 _FOLDERS = ("attempts", "cancels", "jobs", "launches", "locks", "logs", "scripts")
-_OWN_NAMES = (_FORMAT_FILE, "status.md", "slurm", "snapshots", "submitit", *_FOLDERS)
+_OWN_NAMES = (_FORMAT_FILE, "status.md", "hydra", "slurm", "snapshots", "submitit", *_FOLDERS)
 
 
 def is_own_name(path: str) -> bool:
@@ -50,6 +52,9 @@ class Layout:
     def batch_script(self, token: str) -> str:
         return f"{self.path}/slurm/{token}.sbatch"
 
+    def hydra_call(self, name: str) -> str:
+        return f"{self.path}/hydra/{name}.pkl"
+
     def snapshot(self, launch: int | str) -> str:
         return f"{self.path}/snapshots/{launch}"
 
@@ -73,7 +78,8 @@ class Layout:
             )
         return True
 
-    def create(self) -> None:
+    def create(self, links: Iterable[str] = ()) -> None:
+        """`links` are further names for it."""
         if not self.exists():
             os.makedirs(self.path, exist_ok=True)
             taken = sorted({*_OWN_NAMES, "results.json"}.intersection(os.listdir(self.path)))
@@ -86,6 +92,9 @@ class Layout:
             replace_file(f"{self.path}/{_FORMAT_FILE}", json.dumps({"format": FORMAT}) + "\n")
         for folder in _FOLDERS:
             os.makedirs(f"{self.path}/{folder}", exist_ok=True)
+        for link in links:
+            os.makedirs(os.path.dirname(link), exist_ok=True)
+            os.symlink(os.path.relpath(self.path, os.path.dirname(link)), link)
 
 
 def names_in(folder: str) -> list[str]:

@@ -19,9 +19,9 @@ from omegaconf.errors import OmegaConfBaseException
 from launcher.errors import Place, Refusal, listing, notice, suggest
 from launcher.files.packaged import packaged
 from launcher.files.text import read_text, shown
-from launcher.files.yamltree import Mapping, Node, Scalar, from_data, merge, scalars
+from launcher.files.yamltree import Items, Mapping, Node, Scalar, from_data, merge, scalars
 from launcher.sweep import overriding
-from launcher.sweep.overrides import Override, parse_override
+from launcher.sweep.overrides import Override, Swept
 from launcher.sweep.request import Request
 from launcher.sweep.sources import Neighbours, Repository, Source
 from launcher.sweep.study import Study
@@ -32,8 +32,8 @@ _GIVEN_FILE = "_file_.yaml"  # its own name might mean something to Hydra
 _TYPES = {"": OverrideType.CHANGE, "+": OverrideType.ADD, "~": OverrideType.DEL}
 
 
-def compose(request: Request) -> Study:
-    overrides = [parse_override(word) for word in request.overrides]
+def compose_with(request: Request, overrides: list[Override]) -> Study:
+    """`overrides` are the request's, parsed."""
     with _hydra_1_3():
         composer = _Composer(request, overrides)
         config, rest = composer.compose()
@@ -78,10 +78,11 @@ class _Composer:
             sources.insert(0, Neighbours(os.path.dirname(file), {_GIVEN_FILE: file}))
             place = Place("command line", 0, request.file)
             self.sweep = Override("+", "sweep", Scalar(_GIVEN_FILE, place), place)
-        elif len(chosen) > 1 or (self.sweep and (self.sweep.several or self.sweep.value is None)):
+        elif len(chosen) > 1 or (self.sweep and self.sweep.value is None):
             raise Refusal("name one sweep, as in +sweep=p1.", chosen[-1].place)
         self.file = request.file
-        self.given = request.config and from_data(request.config, Place("command line"))
+        self.given = request.config and from_data(request.config, Place(request.name or "submit"))
+        self.request = request
         self.repository = Repository(sources)
         self.name = ""
 
@@ -109,7 +110,7 @@ class _Composer:
         names = (
             [os.path.basename(self.file)]
             if self.file
-            else names or [known.get("sweep") or ("submit" if self.given else "sweep")]
+            else names or [known.get("sweep") or self.request.name or ("submit" if self.given else "sweep")]
         )
         self.name = "+".join(re.sub(r"\.ya?ml$", "", name) for name in names)
         return config, [override for override in self.overrides if override not in choices]
@@ -121,15 +122,20 @@ class _Composer:
 
     def _primary(self) -> str:
         """The user's conf/config.yaml, unless it only makes sense to their own program."""
+        if self.request.standalone:
+            return _OWN_PRIMARY
         try:
             self._defaults(_PRIMARY, [], skip_missing=False)
         except Refusal as refusal:
             file = self.repository.file(_PRIMARY)
             if re.search(r"^( *- +)?(run_dir|executor|sweep) *:", read_text(file), re.M):
                 return _PRIMARY
-            with contextlib.suppress(Refusal):
+            try:
                 self._defaults(_PRIMARY, [o for o in self.overrides if self._chooses_config(o) and not o.prefix])
                 return _PRIMARY
+            except Refusal as second:
+                if isinstance(second, Swept):
+                    raise
             notice(f"{shown(file)} is left out, as it cannot be composed here: {refusal}")
             return _OWN_PRIMARY
         return _PRIMARY
@@ -182,7 +188,10 @@ class _Composer:
     def _for_hydra(self, override: Override) -> HydraOverride:
         group, _, package = override.key.partition("@")
         if override.several:
-            raise Refusal(f"choose one config of the group {group}.", override.place)
+            if override.glob:
+                names = override.glob.filter(self.repository.get_group_options(group))
+                override = override._replace(value=Items(override.place, (Scalar(n, override.place) for n in names)))
+            raise Swept(override, "name one sweep." if group == "sweep" else f"choose one config of the group {group}.")
         names = [leaf.text for leaf in scalars(override.value)] if override.value is not None else []
         for name in names if override.prefix != "~" else ():
             if not self.repository.config_exists(f"{group}/{name}"):

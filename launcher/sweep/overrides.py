@@ -33,6 +33,14 @@ class Override(NamedTuple):
     glob: types.Glob | None = None
 
 
+class Swept(Refusal):
+    """An override has several values and sets no axis: an error, unless -m asks for a config with each."""
+
+    def __init__(self, override: Override, advice: str) -> None:
+        super().__init__(f"{advice} To run each value, add -m.", override.place)
+        self.override = override
+
+
 def parse_override(word: str) -> Override:
     place = Place("command line", 0, word if len(word) <= 80 else word[:77] + "...")
     if re.search("[\\ud800-\\udfff]", word):

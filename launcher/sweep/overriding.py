@@ -10,7 +10,7 @@ import re
 from launcher.errors import Place, Refusal, nearest, notice, suggest
 from launcher.files.yamltree import Items, Mapping, Node, Scalar, is_null, merge
 from launcher.sweep import picks, schema
-from launcher.sweep.overrides import Override
+from launcher.sweep.overrides import Override, Swept
 
 Path = tuple[str, ...]
 
@@ -151,9 +151,10 @@ class Edits:
             self._axes[path] = merge(axis, old) if isinstance(old, Mapping) else axis
             return picks.overridden(self._axes[path], value, override)
         if override.several and path != ("executor", "gpus"):
-            raise Refusal(
+            raise Swept(
+                override,
                 f"{override.key} takes one value, not several. For a list write {override.key}=[a,b]; for text "
-                f"with a comma, \"{override.key}='a,b'\"; to run each value, make it an axis."
+                f"with a comma, \"{override.key}='a,b'\".",
             )
         return merge(old, value)
 

@@ -11,3 +11,6 @@ class Request(NamedTuple):
     overrides: tuple[str, ...] = ()
     config_dirs: tuple[str, ...] = ()
     config: dict[str, Any] | None = None  # laid over the composed config; it may hold the whole sweep
+    name: str | None = None  # of a sweep that `config` holds
+    multirun: bool = False
+    standalone: bool = False  # the user's config.yaml is another program's, and is left out

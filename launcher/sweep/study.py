@@ -31,6 +31,8 @@ class Study:
         self.overridden: dict[str, Place] = {}  # vars that an override set
         self.named: set[str] = set()  # names that some template mentions
         self.used: set[str] = set()  # those of them that were read
+        self.swept: dict[str, str] = {}  # its combination, under -m
+        self.run_dir_links: list[str] = []  # the run directories' names of the sweeps that share its own
         self.scope = Scope(self)
         self._finding: set[str] = set()
 
@@ -40,7 +42,16 @@ class Study:
 
     @cached_property
     def run_dir(self) -> str:
-        return self._directory(self.config, "run_dir") or os.path.join(self.root, "runs", self.name)
+        if self.given_run_dir:
+            return self.given_run_dir
+        path = os.path.join(self.root, "runs", self.name)
+        # Sweeps that were launched together share a directory beside their own, and must spell its path alike.
+        shared = os.path.islink(path) and os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path)))
+        return shared if shared and shared.startswith(os.path.join(self.root, "runs/")) else path
+
+    @cached_property
+    def given_run_dir(self) -> str | None:
+        return self._directory(self.config, "run_dir")
 
     def _directory(self, owner: Mapping, key: str) -> str | None:
         if (node := schema.given(owner, key)) is None:

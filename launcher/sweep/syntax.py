@@ -205,3 +205,8 @@ class _Parser:
                 raise self.fail()
             found[key[1]] = self.argument("}")
         return found
+
+
+def escaped(text: str) -> str:
+    """A template that gives exactly `text`."""
+    return "${calc:'\"???\"'}" if text == "???" else re.sub(r"(\\*)\$\{", r"\1\1\\${", text)

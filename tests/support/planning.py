@@ -3,15 +3,15 @@
 import pytest
 
 from launcher.errors import Refusal
-from launcher.plan.expand import Expansion
-from launcher.sweep.compose import compose
+from launcher.plan.merge import Planner
+from launcher.sweep.multirun import compose_all
 from launcher.sweep.request import Request
 
 
 def study(project, *overrides, file=None, config_dirs=()):
     if not file and not any(word.lstrip("+").startswith("sweep=") for word in overrides):
         overrides = ("+sweep=s", *overrides)
-    return compose(Request(str(project.path), file, overrides, config_dirs))
+    return compose_all(Request(str(project.path), file, overrides, config_dirs))[0]
 
 
 def planned(project, sweep=None, *overrides, **request):
@@ -19,7 +19,7 @@ def planned(project, sweep=None, *overrides, **request):
     if sweep is not None:
         project.sweep(sweep)
     composed = study(project, *overrides, **request)
-    jobs = Expansion(composed).plan({}).jobs
+    jobs = Planner([composed]).plan({}).jobs
     composed.check_overrides_were_used()
     return jobs
 

@@ -6,18 +6,20 @@ import contextlib
 import json
 import logging
 import sys
+from collections.abc import Iterator
 from typing import Any, TextIO
 
 from launcher.views.text import printable
 
 
 class Output:
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, as_json: bool = False, people: TextIO | None = None) -> None:
         self.as_json = as_json
+        self._people = people
 
     @property
     def people(self) -> TextIO:
-        return sys.stderr if self.as_json else sys.stdout
+        return self._people or (sys.stderr if self.as_json else sys.stdout)
 
     def say(self, text: str) -> None:
         write(self.people, text)
@@ -32,7 +34,23 @@ def write(file: TextIO, text: str) -> None:
         print(text, file=file, flush=True)
 
 
-class Notices(logging.Handler):
+@contextlib.contextmanager
+def notices_shown() -> Iterator[None]:
+    """Print notices for a while, however the calling program has set up its logging."""
+    logger, handler = logging.getLogger("launcher"), _Notices()
+    before = logger.propagate, logger.disabled, logger.level
+    logger.propagate = logger.disabled = False
+    logger.setLevel(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate, logger.disabled = before[:2]
+        logger.setLevel(before[2])
+
+
+class _Notices(logging.Handler):
     """Prints each notice once."""
 
     def __init__(self) -> None:

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from launcher.cli.arguments import Arguments
 from launcher.errors import Place, Refusal, notice
 from launcher.executors import current_history
 from launcher.files.text import shown
@@ -20,39 +19,56 @@ from launcher.rundir.layout import Layout
 from launcher.sweep.request import Request
 
 if TYPE_CHECKING:
+    from launcher.plan.merge import Planner
     from launcher.sweep.study import Study
 
 
 class Target:
     """Hydra is loaded only if the sweep itself is needed."""
 
-    def __init__(self, arguments: Arguments) -> None:
-        self._arguments = arguments
-        self.is_run_dir = arguments.run_dir is not None
+    def __init__(self, given: Request, run_dir: str | None = None) -> None:
+        self._given, self._run_dir = given, run_dir
+        self.is_run_dir = run_dir is not None
         self.borrowed: list[str] = []  # overrides of the latest launch that `todays_plan` applied unasked
 
     @cached_property
     def request(self) -> Request:
         """For a run directory, the command of its latest launch, with any further overrides."""
-        given = self._arguments
+        given = self._given
         if not self.is_run_dir:
-            return Request(os.getcwd(), given.file, tuple(given.overrides), tuple(given.config_dir), given.sweep)
+            return given
         launches = (read_launch(self.layout, number) for number in reversed(launch_numbers(self.layout)))
         if not (latest := next(filter(None, launches), None)):
             raise _never_launched(self.layout)
-        config_dirs = (*map(os.path.abspath, given.config_dir), *latest.request.config_dirs)
-        return latest.request._replace(overrides=(*latest.request.overrides, *given.overrides), config_dirs=config_dirs)
+        return latest.request._replace(
+            overrides=(*latest.request.overrides, *given.overrides),
+            config_dirs=(*map(os.path.abspath, given.config_dirs), *latest.request.config_dirs),
+            multirun=latest.request.multirun or given.multirun,
+        )
 
     @cached_property
-    def study(self) -> Study:
-        return self._compose(self.request, self._arguments.run_dir)
+    def studies(self) -> list[Study]:
+        """One, or one for each combination of a multirun. They agree on the root, run directory and executor."""
+        return _compose(self.request, self._run_dir)
+
+    @cached_property
+    def planner(self) -> Planner:
+        return _planner(self.studies)
 
     @cached_property
     def layout(self) -> Layout:
-        layout = Layout(self._arguments.run_dir or self.study.run_dir)
+        layout = Layout(self._run_dir or self.studies[0].run_dir)
         if self.is_run_dir and not layout.exists():
             raise Refusal("this is not a run directory. Name one, such as runs/NAME.", Place(shown(layout.path)))
         return layout
+
+    def config_text(self) -> str:
+        """The composed config as YAML: a document for each combination."""
+        from launcher.files.yamltree import dump_yaml
+        from launcher.sweep.multirun import spelt
+
+        headings = [f"--- # {' '.join(spelt(study.swept).split())}\n" * bool(study.swept) for study in self.studies]
+        return "".join(heading + dump_yaml(study.config) for heading, study in zip(headings, self.studies, strict=True))
 
     def history(self) -> History:
         """The run directory, which must have had a launch."""
@@ -65,30 +81,34 @@ class Target:
         """The sweep as its files now define it, for a verb that can also do without."""
         if self.is_run_dir:
             return None
-        from launcher.plan.expand import Expansion
-
-        study, latest = self.study, history.latest
+        studies, latest = self.studies, history.latest
         if not latest:
-            return Expansion(study).plan({})
+            return self.planner.plan({})
         try:
             with _quietly():
                 # Asking about a launch does not take repeating its overrides.
                 if self.request.file == latest.request.file and {*self.request.overrides} < {*latest.request.overrides}:
-                    study = self._compose(latest.request, self.layout.path)
+                    studies = _compose(latest.request, self.layout.path)
                     self.borrowed = [word for word in latest.request.overrides if word not in self.request.overrides]
-                return Expansion(study).plan(history.recorded_jobs())
+                return _planner(studies).plan(history.recorded_jobs())
         except Refusal as refusal:
             notice(f"showing the latest launch, as the sweep cannot be planned now: {refusal}")
             return None
 
-    @staticmethod
-    def _compose(request: Request, run_dir: str | None) -> Study:
-        from launcher.sweep.compose import compose
 
-        study = compose(request)
-        if run_dir:
-            study.run_dir = run_dir
-        return study
+def _compose(request: Request, run_dir: str | None) -> list[Study]:
+    from launcher.sweep.multirun import compose_all
+
+    studies = compose_all(request)
+    for study in studies if run_dir else ():
+        study.run_dir, study.run_dir_links = str(run_dir), []
+    return studies
+
+
+def _planner(studies: list[Study]) -> Planner:
+    from launcher.plan.merge import Planner
+
+    return Planner(studies)
 
 
 def _never_launched(layout: Layout) -> Refusal:
@@ -101,8 +121,8 @@ def _never_launched(layout: Layout) -> Refusal:
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     logger = logging.getLogger("launcher")
-    logger.disabled = True
+    before, logger.disabled = logger.disabled, True
     try:
         yield
     finally:
-        logger.disabled = False
+        logger.disabled = before

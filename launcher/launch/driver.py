@@ -1,0 +1,153 @@
+"""A launch from start to end, for the command line, the Python API and the Hydra plugins alike."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from launcher import executors
+from launcher.errors import Refusal, listing, notice
+from launcher.files.text import shown
+from launcher.launch.control import Message, signals_to
+from launcher.launch.intent import Intent
+from launcher.launch.lag import wait_for_late_outputs
+from launcher.launch.launch import Launch, in_the_way
+from launcher.launch.picture import Standing, picture, standings
+from launcher.launch.progress import Progress, Tally
+from launcher.launch.scoreboard import results_path
+from launcher.launch.target import Target
+from launcher.plan.verdict import Action, Wishes
+from launcher.rundir.history import History
+from launcher.rundir.launches import launch_numbers
+from launcher.rundir.lock import Lock, holder
+from launcher.script.quoting import quote
+from launcher.views import live, status
+from launcher.views.output import Output
+from launcher.views.text import printable
+
+_UNDER_WAY = ("queued", "running")
+
+
+class Options(NamedTuple):
+    only: Sequence[str] = ()
+    redo: Sequence[str] = ()
+    changed: str | None = None
+    max_failures: int | None = None
+    wait: bool = False
+    show_results: bool = True
+
+
+class Outcome(NamedTuple):
+    standings: list[Standing]  # of the launch's own jobs
+    history: History
+    finished: bool  # false if it was interrupted
+    ok: bool  # every job is done, or under way
+
+
+class Preview(NamedTuple):
+    intent: Intent
+    standings: dict[str, Standing]
+    executor: executors.Executor
+
+
+def preview(target: Target, options: Options) -> Preview:
+    """What a launch would do. Nothing is written."""
+    planner, executor = target.planner, executors.executor_for(target.studies[0])
+    planner.check_overrides_were_used()
+    driven = holder(target.layout).process is not None
+    history = executors.current_history(target.layout)
+    plan = planner.plan(history.recorded_jobs())
+    # While a launcher is at work, an output with no record may be one that a job has only just begun.
+    wishes = Wishes(changed=options.changed or "ask", adopt=not driven)
+    intent = Intent.of(plan, history, options.only, options.redo, wishes)
+    # A plan may be made on another machine than the run, so what this one lacks is no error.
+    for check in (intent.check_inputs, lambda: executor.check(intent)):
+        try:
+            check()
+        except Refusal as refusal:
+            notice(f"a launch on this machine would be refused: {refusal}")
+    return Preview(intent, standings(plan.jobs, intent.verdicts, history, driven=driven), executor)
+
+
+def drive(
+    target: Target,
+    options: Options,
+    output: Output,
+    ask: Callable[[Intent], str],
+    on_start: Callable[[Launch], None] = lambda _: None,
+) -> Outcome:
+    """`ask` says "keep" or "rerun" for changed jobs, or refuses. `on_start` is called once nothing can be refused."""
+    study, layout, planner = target.studies[0], target.layout, target.planner
+    executor = executors.executor_for(study)
+    if planner.description:
+        output.say(printable(planner.description))
+    planner.check_overrides_were_used()
+
+    def reconcile() -> Intent:
+        history = executors.current_history(layout)
+        if history.unsure:
+            raise Refusal(
+                f"some jobs may still be in Slurm's queue, and it cannot be asked: {history.unsure}. Try again when it "
+                'answers or, if that cluster is gone, run "cancel --force".'
+            )
+        plan = planner.plan(history.recorded_jobs())
+        wait_for_late_outputs(plan, history)
+        intent = Intent.of(plan, history, options.only, options.redo, Wishes(changed=options.changed or "ask"))
+        if intent.having(Action.ASK):
+            intent = Intent(plan, history, dataclasses.replace(intent.wishes, changed=ask(intent)))
+        intent.check_inputs()
+        executor.check(intent)
+        return intent
+
+    # A first launch that is refused leaves no directory behind.
+    intent = None if layout.exists() else reconcile()
+    layout.create(study.run_dir_links)
+    with Lock(layout) as lock:
+        if intent is None or launch_numbers(layout):
+            intent = reconcile()
+        _clear_the_way(intent)
+        launch = Launch(intent, target.request, target.config_text(), options.max_failures, options.wait)
+        lock.on_beat = lambda: launch.post(Message.LEAVE if lock.lost else Message.WAKE)
+        with signals_to(launch.post):
+            output.say(printable(f"run directory: {shown(layout.path)}"))
+            intent.give_notices()
+            on_start(launch)
+            return _run(launch, executor, output, options.show_results)
+
+
+def _clear_the_way(intent: Intent) -> None:
+    if left := executors.stop(intent.history, in_the_way(intent)):
+        raise Refusal(
+            f"{listing(left)} must end first, and could not be ended from here. Cancel where it runs or, if that "
+            'machine is gone, run "cancel --force".'
+        )
+    intent.number_attempts()
+
+
+def _run(launch: Launch, executor: executors.Executor, output: Output, show_results: bool) -> Outcome:
+    plan, tally = launch.plan, Tally(launch)
+    with live.display(tally, output.people) as display, Progress(launch, tally, display) as progress:
+        finished = executor.run(launch, progress)
+    history = launch.history if finished else executors.current_history(launch.layout)
+    found = picture(plan, history, driven=False, adopt=False)
+    ours = [found[name] for name in launch.intent.selected]
+    table = progress.scoreboard.final(history)
+    in_queue = any(standing.state in _UNDER_WAY for standing in ours)
+    if show_results and table and any(row.metrics for row in table.rows) and finished and not in_queue:
+        from launcher.views.results import print_table
+
+        output.say("")
+        if launch.intent.wishes.selected is not None:
+            table = dataclasses.replace(table, rows=[row for row in table.rows if row.metrics])
+        with contextlib.suppress(OSError):
+            print_table(table, output.people)
+        output.say(printable(f"results: {shown(results_path(plan, history))}"))
+    output.say(status.ending(ours, history))
+    if in_queue and finished:
+        output.say(
+            printable(f"Slurm runs them by itself. To follow them: launcher status {quote(shown(launch.layout.path))}")
+        )
+    ok = not launch.shortfall and all(standing.state in ("done", *_UNDER_WAY) for standing in ours)
+    return Outcome(ours, history, finished, ok)

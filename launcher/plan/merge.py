@@ -1,0 +1,135 @@
+"""The studies of a multirun as one plan, in which jobs that come out the same are there once."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping
+
+from launcher.errors import Refusal, notice
+from launcher.plan.axes import MAX_JOBS
+from launcher.plan.expand import Expansion
+from launcher.plan.ids import safe_id, with_suffix
+from launcher.plan.job import Job, Plan, ResultsSpec
+from launcher.plan.matching import recorded_ids
+from launcher.sweep.multirun import in_combination, spelt
+from launcher.sweep.study import Study
+
+
+class Planner:
+    """It takes one study too, which it leaves as it is."""
+
+    def __init__(self, studies: list[Study]) -> None:
+        self._studies = studies
+        self._expansions: list[Expansion] = []
+        total = 0
+        for study in studies:
+            try:
+                self._expansions.append(Expansion(study))
+            except Refusal as refusal:
+                raise in_combination(refusal, study.swept) from None
+            if (total := total + len(self._expansions[-1].jobs)) > MAX_JOBS:
+                raise Refusal(f"the combinations have more than {MAX_JOBS:,} jobs between them. Sweep over less.")
+        self.description = "\n".join(dict.fromkeys(filter(None, (e.description for e in self._expansions))))
+        self._jobs = self._merged() if len(studies) > 1 else self._expansions[0].jobs
+
+    def check_overrides_were_used(self) -> None:
+        """An override need only matter to one combination."""
+        named, used = (set().union(*(getattr(study, key) for study in self._studies)) for key in ("named", "used"))
+        for study in self._studies:
+            study.named, study.used = named, used
+            study.check_overrides_were_used()
+
+    def plan(self, recorded: Mapping[str, Job]) -> Plan:
+        """The plan, in which a job that matches one of the `recorded` ones has that one's id."""
+        ids = recorded_ids(self._jobs, recorded)
+        jobs = self._jobs if ids == [job.id for job in self._jobs] else self._with_ids(self._jobs, ids)
+        for job in jobs if recorded else ():
+            # A launch of one combination must not take a column out of the table.
+            if (earlier := recorded.get(job.id)) and earlier.swept and earlier.fingerprint == job.fingerprint:
+                job.swept = earlier.swept | job.swept
+        first, expansions = self._studies[0], self._expansions
+        places = {key: place for expansion in reversed(expansions) for key, place in expansion.places().items()}
+        snapshot = tuple(dict.fromkeys(path for expansion in expansions for path in expansion.snapshot))
+        return Plan(first.name, first.root, {job.id: job for job in jobs}, self._results(), places, snapshot)
+
+    def _merged(self) -> list[Job]:
+        jobs: dict[str, Job] = {}
+        self._homes: dict[str, int] = {}  # the first combination that has each job
+        for index, (study, expansion) in enumerate(zip(self._studies, self._expansions, strict=True)):
+            for job in expansion.jobs:
+                first = jobs.setdefault(job.fingerprint, dataclasses.replace(job, swept=study.swept))
+                self._homes.setdefault(job.fingerprint, index)
+                first.swept = {name: value for name, value in first.swept.items() if study.swept.get(name) == value}
+        for name in {name: None for study in self._studies for name in study.swept}:
+            if not any(name in job.swept for job in jobs.values()):
+                notice(f"no job differs with {name}, so sweeping it adds none. Resources and retries do not count.")
+        merged = self._with_ids(list(jobs.values()), _distinct_ids(list(jobs.values())))
+        self._check_outputs(merged)
+        return merged
+
+    def _with_ids(self, jobs: list[Job], ids: list[str]) -> list[Job]:
+        if len(self._expansions) == 1:
+            return self._expansions[0].build(ids)
+        by_print = {job.fingerprint: name for job, name in zip(jobs, ids, strict=True)}
+        built: dict[str, Job] = {}
+        for expansion in self._expansions:
+            for job in expansion.build([by_print[job.fingerprint] for job in expansion.jobs]):
+                built.setdefault(job.fingerprint, job)
+        for job in jobs:
+            built[job.fingerprint].swept = job.swept
+        return list(built.values())
+
+    def _check_outputs(self, jobs: list[Job]) -> None:
+        owners: dict[str, Job] = {}
+        for job in jobs:
+            for name, output in job.outputs.items():
+                if (other := owners.setdefault(output.path, job)) is job:
+                    continue
+                ours, theirs = (self._studies[self._homes[each.fingerprint]] for each in (job, other))
+                differing = [key for key, value in job.swept.items() if other.swept.get(key, value) != value]
+                differing = differing or [key for key in ours.swept if ours.swept[key] != theirs.swept.get(key)]
+                raise Refusal(
+                    f"{job.stage} would write {output.path} both with {spelt(theirs.swept)} and with "
+                    f"{spelt(ours.swept)}. Add {_to_add(differing, ours)} to the path.",
+                    self._expansions[self._homes[job.fingerprint]].stages[job.stage].outputs[name]["path"].place,
+                )
+
+    def _results(self) -> ResultsSpec | None:
+        specs = [expansion.results for expansion in self._expansions if expansion.results]
+        if not specs:
+            return None
+        metrics = {column: path for spec in specs for column, path in spec.metrics.items()}
+        return ResultsSpec(
+            tuple(dict.fromkeys(source for spec in specs for source in spec.sources)),
+            metrics if all(spec.metrics for spec in specs) else {},
+            tuple(dict.fromkeys(axis for spec in specs for axis in spec.across)),
+            specs[0].file,
+        )
+
+
+def _distinct_ids(jobs: list[Job]) -> list[str]:
+    """Jobs that want one id get the swept values in which they differ."""
+    rivals: dict[str, list[Job]] = {}
+    for job in jobs:
+        rivals.setdefault(job.id, []).append(job)
+    names = {
+        wanted: {name for job in these for name, value in job.swept.items() if these[0].swept.get(name) != value}
+        | {name for name in these[0].swept if any(name not in job.swept for job in these)}
+        for wanted, these in rivals.items()
+    }
+    ids = [safe_id("_".join([job.id, *(v for name, v in job.swept.items() if name in names[job.id])])) for job in jobs]
+    uses = Counter(ids)
+    return [with_suffix(name, job.fingerprint) if uses[name] > 1 else name for job, name in zip(jobs, ids, strict=True)]
+
+
+def _to_add(names: list[str], study: Study) -> str:
+    """Templates that would tell the combinations apart. A group's choice has no name, but ids hold it."""
+    forms = []
+    for name in names:
+        try:
+            is_text = not isinstance(study.scope.lookup(name.split(".")).read(None), dict)
+        except Refusal:
+            is_text = any(name in stage.get("vars", ()) for stage in study.stages.values())
+        forms.append(f"${{{name}}}" if is_text else "${job.id}")
+    return "${job.id}" if "${job.id}" in forms else " and ".join(forms)

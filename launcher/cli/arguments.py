@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from launcher.errors import Place, Refusal, nearest
-from launcher.rundir.layout import INNER_RUN_DIR
+from launcher.rundir.layout import run_dir_in
 from launcher.sweep.request import Request
 
 if TYPE_CHECKING:
@@ -24,7 +24,9 @@ VERBS = {
     "cancel": "stop jobs, with their process trees",
     "results": "print the table of results",
     "submit": "run one command as a job, on Slurm unless executor= says otherwise: submit [FLAG ...] -- COMMAND",
+    "completion": "print a script that sets up tab completion: completion bash, zsh or fish",
 }
+_OWN_WORDS = ("completion",)  # verbs whose words are not a sweep and overrides
 _NOT_AVAILABLE = (
     "why",
     "report",
@@ -69,6 +71,7 @@ class Arguments:
     wait: bool = False
     multirun: bool = False
     sweep: dict[str, Any] | None = None  # the one that submit makes
+    words: list[str] = field(default_factory=list)
     command: list[str] = field(default_factory=list)
     slurm_time: str | None = None
     slurm_partition: str | None = None
@@ -108,7 +111,7 @@ def _parser() -> _Parser:
         prog="launcher",
         usage="launcher [VERB] [+sweep=NAME | FILE.yaml | RUN_DIR] [OVERRIDE ...] [FLAG ...]",
         description="Run a study as a graph of jobs. To try it: launcher +sweep=p1\n\nverbs:\n"
-        + "\n".join(f"  {verb:<9}{what}" for verb, what in VERBS.items()),
+        + "\n".join(f"  {verb:<12}{what}" for verb, what in VERBS.items()),
         epilog="overrides:\n  lr=3e-4  seed=0,1  executor.gpus=[0,1]  sweep.stages.seg.retries=2  run_dir=DIR\n\n"
         "exit codes:\n  0 all done or submitted; 1 a job failed or is blocked; 2 refused, with nothing started; "
         "130 interrupted",
@@ -148,6 +151,10 @@ def _parser() -> _Parser:
     return parser
 
 
+def flags() -> dict[str, argparse.Action]:
+    return _parser()._option_string_actions
+
+
 def parse_arguments(argv: list[str]) -> Arguments:
     parser, arguments = _parser(), Arguments()
     if "--" in argv:
@@ -180,6 +187,9 @@ def parse_arguments(argv: list[str]) -> Arguments:
     for name, verbs in _VERBS_OF.items():
         if getattr(arguments, name) and arguments.verb not in verbs:
             raise Refusal(f"--{name.replace('_', '-')} goes with the verb {' or '.join(verbs)}.", _COMMAND_LINE)
+    if arguments.verb in _OWN_WORDS:
+        arguments.words = words
+        return arguments
     for word in words:
         _sort(word, arguments)
     # A job's id may look like an override.
@@ -201,8 +211,8 @@ def _sort(word: str, arguments: Arguments) -> None:
         if not os.path.isfile(path):
             raise Refusal("there is no such file. Check the path, or name a sweep with +sweep=NAME.", Place(word))
         arguments.file = path
-    elif os.path.isdir(f"{path}/{INNER_RUN_DIR}") and not has_target:
-        arguments.run_dir = os.path.abspath(f"{path}/{INNER_RUN_DIR}")
+    elif run_dir_in(path) != path and not has_target:
+        arguments.run_dir = os.path.abspath(run_dir_in(path))
     elif os.path.isdir(path) and not has_target and (not takes_jobs or os.path.exists(f"{path}/format.json")):
         arguments.run_dir = os.path.abspath(path)
     elif takes_jobs and "/" not in word:

@@ -34,6 +34,11 @@ def main() -> int:
 
 def _run(argv: list[str], output: Output) -> int:
     try:
+        if argv[:1] == ["--complete"]:
+            from launcher.cli.completion import complete
+
+            sys.stdout.write("".join(f"{option}\n" for option in complete(argv[1:])))
+            return 0
         arguments = parse_arguments(argv)
         if arguments.version:
             from importlib.metadata import version

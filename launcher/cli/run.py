@@ -7,11 +7,9 @@ import gc
 import sys
 
 from launcher.cli.arguments import Arguments
-from launcher.errors import Refusal, count
-from launcher.launch.driver import drive
+from launcher.launch.driver import changes_refused, drive
 from launcher.launch.intent import Intent
 from launcher.launch.launch import Launch
-from launcher.plan.verdict import Action
 from launcher.views import status
 from launcher.views.output import Output, write
 
@@ -49,7 +47,4 @@ def _ask(intent: Intent) -> str:
                     break
             if choice != "quit":
                 return choice
-    raise Refusal(
-        f"{count(len(intent.having(Action.ASK)), 'job')} changed, so nothing was started. Add --changed=keep to "
-        "accept the work as it is, or --changed=rerun to redo it (old outputs are renamed, not deleted)."
-    )
+    raise changes_refused(intent, "--changed={}")

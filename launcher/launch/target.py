@@ -53,7 +53,7 @@ class Target:
 
     @cached_property
     def planner(self) -> Planner:
-        return _planner(self.studies)
+        return _planner(self.studies, self.request.swept)
 
     @cached_property
     def layout(self) -> Layout:
@@ -105,10 +105,10 @@ def _compose(request: Request, run_dir: str | None) -> list[Study]:
     return studies
 
 
-def _planner(studies: list[Study]) -> Planner:
+def _planner(studies: list[Study], swept: dict[str, dict[str, str]] | None = None) -> Planner:
     from launcher.plan.merge import Planner
 
-    return Planner(studies)
+    return Planner(studies, swept or {})
 
 
 def _never_launched(layout: Layout) -> Refusal:

@@ -19,8 +19,8 @@ from launcher.sweep.study import Study
 class Planner:
     """It takes one study too, which it leaves as it is."""
 
-    def __init__(self, studies: list[Study]) -> None:
-        self._studies = studies
+    def __init__(self, studies: list[Study], swept: Mapping[str, dict[str, str]]) -> None:
+        self._studies, self._swept = studies, swept
         self._expansions: list[Expansion] = []
         total = 0
         for study in studies:
@@ -44,7 +44,8 @@ class Planner:
         """The plan, in which a job that matches one of the `recorded` ones has that one's id."""
         ids = recorded_ids(self._jobs, recorded)
         jobs = self._jobs if ids == [job.id for job in self._jobs] else self._with_ids(self._jobs, ids)
-        for job in jobs if recorded else ():
+        for job in jobs if recorded or self._swept else ():
+            job.swept = self._swept.get(job.id, job.swept)
             # A launch of one combination must not take a column out of the table.
             if (earlier := recorded.get(job.id)) and earlier.swept and earlier.fingerprint == job.fingerprint:
                 job.swept = earlier.swept | job.swept

@@ -16,11 +16,16 @@ LAG_S = 60  # how late a shared file system may show what another machine wrote
 
 _FORMAT_FILE = "format.json"
 _FOLDERS = ("attempts", "cancels", "jobs", "launches", "locks", "logs", "scripts")
-_OWN_NAMES = (_FORMAT_FILE, "status.md", "hydra", "slurm", "snapshots", "submitit", *_FOLDERS)
+_OWN_NAMES = (_FORMAT_FILE, "status.md", "slurm", "snapshots", "submitit", *_FOLDERS)
 
 
 def is_own_name(path: str) -> bool:
     return os.path.normpath(path).split("/")[0] in _OWN_NAMES
+
+
+def run_dir_in(path: str) -> str:
+    """The run directory inside `path` if it has one, or else `path`."""
+    return f"{path}/{INNER_RUN_DIR}" if os.path.isdir(f"{path}/{INNER_RUN_DIR}") else path
 
 
 class Layout:
@@ -51,9 +56,6 @@ class Layout:
 
     def batch_script(self, token: str) -> str:
         return f"{self.path}/slurm/{token}.sbatch"
-
-    def hydra_call(self, name: str) -> str:
-        return f"{self.path}/hydra/{name}.pkl"
 
     def snapshot(self, launch: int | str) -> str:
         return f"{self.path}/snapshots/{launch}"

@@ -14,3 +14,4 @@ class Request(NamedTuple):
     name: str | None = None  # of a sweep that `config` holds
     multirun: bool = False
     standalone: bool = False  # the user's config.yaml is another program's, and is left out
+    swept: dict[str, dict[str, str]] | None = None  # by job id, where a Hydra sweeper chose the combinations

@@ -35,9 +35,9 @@ def write(file: TextIO, text: str) -> None:
 
 
 @contextlib.contextmanager
-def notices_shown() -> Iterator[None]:
+def notices_shown(seen: set[str] | None = None) -> Iterator[None]:
     """Print notices for a while, however the calling program has set up its logging."""
-    logger, handler = logging.getLogger("launcher"), _Notices()
+    logger, handler = logging.getLogger("launcher"), _Notices(set() if seen is None else seen)
     before = logger.propagate, logger.disabled, logger.level
     logger.propagate = logger.disabled = False
     logger.setLevel(logging.WARNING)
@@ -53,9 +53,9 @@ def notices_shown() -> Iterator[None]:
 class _Notices(logging.Handler):
     """Prints each notice once."""
 
-    def __init__(self) -> None:
+    def __init__(self, seen: set[str]) -> None:
         super().__init__()
-        self._seen: set[str] = set()
+        self._seen = seen
 
     def emit(self, record: logging.LogRecord) -> None:
         if (message := record.getMessage()) not in self._seen:

@@ -31,6 +31,7 @@ def document(intent: Intent, standings: dict[str, Standing]) -> dict[str, Any]:
             "id": name,
             "stage": job.stage,
             "params": job.params,
+            "swept": job.swept,
             "command": job.command.replace(THIS_LAUNCH, str(intent.history.next_launch)),
             "after": job.after,
             "outputs": {key: intent.plan.path(output.path) for key, output in job.outputs.items()},

@@ -19,7 +19,7 @@ def planned(project, sweep=None, *overrides, **request):
     if sweep is not None:
         project.sweep(sweep)
     composed = study(project, *overrides, **request)
-    jobs = Planner([composed]).plan({}).jobs
+    jobs = Planner([composed], {}).plan({}).jobs
     composed.check_overrides_were_used()
     return jobs
 

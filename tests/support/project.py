@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 import yaml
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -28,6 +30,13 @@ def wait_for(condition, seconds=60, pause=0.02):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(pause)
     return found
+
+
+def require(program):
+    """A program that CI installs. Elsewhere, a test that lacks it is skipped."""
+    if not shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    return program
 
 
 def alive(pid):

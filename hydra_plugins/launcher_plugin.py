@@ -1,0 +1,54 @@
+"""hydra/launcher=launcher_local and launcher_slurm.
+
+Every Hydra program in the environment runs this file at its start, so it imports nothing that Hydra has not, and
+keeps its configs small.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from hydra.core.config_store import ConfigStore
+from hydra.plugins.launcher import Launcher
+
+if TYPE_CHECKING:
+    from hydra.core.utils import JobReturn
+    from hydra.types import HydraContext, TaskFunction
+    from omegaconf import DictConfig
+
+
+class LauncherPlugin(Launcher):
+    def __init__(self, **_: Any) -> None:
+        """The settings are read from the config, as they may differ between jobs."""
+
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        from launcher.plugin.multirun import Multirun
+
+        self._multirun = Multirun(hydra_context, task_function, config)
+
+    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+        return self._multirun.launch(job_overrides, initial_job_idx)
+
+
+def _store(name: str, resources: dict[str, Any], executor: dict[str, Any]) -> None:
+    node = {
+        "_target_": "hydra_plugins.launcher_plugin.LauncherPlugin",
+        "resources": {**resources, **dict.fromkeys(("gpu_mem", "gpu_type", "cpus", "mem", "time", "nodes"))},
+        **{"retries": 0, "max_parallel": None, "env": {}, "setup": None},
+        **{"wait": True, "changed": None, "redo": None, "max_failures": None},
+        **executor,
+    }
+    ConfigStore.instance().store(group="hydra/launcher", name=name, node=node, provider="launcher")
+
+
+_store(
+    "launcher_local",
+    {"gpus": 1, "cpu_ok": True},
+    {"profile": "local", **dict.fromkeys(("gpus", "busy_mib", "when_busy", "cpus", "mem", "max_jobs"))},
+)
+_store(
+    "launcher_slurm",
+    {"gpus": 0},
+    {"profile": "slurm", "options": {}, **dict.fromkeys(("partition", "account", "qos", "constraint", "max_queued"))},
+)

@@ -1,0 +1,198 @@
+"""The Python API. docs/python.md describes it."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from launcher.errors import Place, Refusal, notice
+from launcher.launch import driver
+from launcher.launch.picture import Standing, known_jobs, picture, successes
+from launcher.launch.target import Target
+from launcher.results.table import Collector
+from launcher.rundir.history import History
+from launcher.rundir.layout import run_dir_in
+from launcher.rundir.lock import holder
+from launcher.sweep.request import Request
+from launcher.views import plan as plan_view
+from launcher.views import status as status_view
+from launcher.views.output import Output, notices_shown
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["Refusal", "Run", "open_run", "plan_sweep", "run_sweep"]
+
+Sweep = str | os.PathLike[str] | Mapping[str, Any]
+Words = str | Sequence[str]
+
+
+class Run:
+    """A run directory. Each method reads it afresh, so it follows jobs that are still under way."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(run_dir_in(os.path.abspath(os.path.expanduser(path))))
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def ok(self) -> bool:
+        """Whether every job of the latest launch is done."""
+        history, standings = self._read()
+        assert history.latest is not None
+        return all(standings[name].state == "done" for name in {*history.latest.ids} - {*history.latest.left_out})
+
+    def jobs(self) -> pd.DataFrame:
+        """A row for each job, indexed by id: the fields of `status --json`, its outputs, and a column for each axis."""
+        history, standings = self._read()
+        plan, rows = history.stored_plan(), status_view.document(standings.values(), history)["jobs"]
+        for row, (job, _, _) in zip(rows, standings.values(), strict=True):
+            row["outputs"] = {name: plan.path(output.path) for name, output in job.outputs.items()}
+            row["params"] = job.params | job.swept
+        return _frame(rows)
+
+    def results(self) -> pd.DataFrame:
+        """The results table, indexed by key, with the columns of `results --format csv`."""
+        history, _ = self._read()
+        plan = history.stored_plan()
+        if not plan.results:
+            raise Refusal('the sweep has no "results". Add results: {from: [STAGE.OUTPUT]} to it.')
+        table = Collector(plan.results, plan.root).table(known_jobs(plan, history).values(), successes(plan, history))
+        with notices_shown():
+            for warning in table.warnings:
+                notice(warning)
+        return table.frame()
+
+    def _read(self) -> tuple[History, dict[str, Standing]]:
+        target = Target(Request(os.getcwd()), str(self.path))
+        driven = holder(target.layout).process is not None
+        history = target.history()
+        return history, picture(history.stored_plan(), history, driven=driven, adopt=False)
+
+
+def open_run(path: str | os.PathLike[str]) -> Run:
+    """Open a run directory, or a directory that `submit` or a Hydra plugin wrote. Nothing is changed."""
+    run = Run(path)
+    run._read()
+    return run
+
+
+def plan_sweep(
+    sweep: Sweep,
+    overrides: Words = (),
+    *,
+    name: str = "sweep",
+    config_dir: str | os.PathLike[str] | None = None,
+    multirun: bool = False,
+    only: Words = (),
+    redo: Words = (),
+    changed: Literal["keep", "rerun"] | None = None,
+) -> pd.DataFrame:
+    """What `run_sweep` would do: a row for each job, with the fields of `plan --json`. Nothing is written."""
+    with _as_a_command():
+        target = _target(sweep, overrides, name, config_dir, multirun)
+        intent, standings, _ = driver.preview(target, _options(only, redo, changed))
+    rows = plan_view.document(intent, standings)["jobs"]
+    return _frame([row | {"params": row["params"] | row["swept"], "after": list(row["after"])} for row in rows])
+
+
+def run_sweep(
+    sweep: Sweep,
+    overrides: Words = (),
+    *,
+    name: str = "sweep",
+    config_dir: str | os.PathLike[str] | None = None,
+    multirun: bool = False,
+    only: Words = (),
+    redo: Words = (),
+    changed: Literal["keep", "rerun"] | None = None,
+    wait: bool = True,
+    quiet: bool = False,
+) -> Run:
+    """Run a sweep, given by its name, its file, or as a mapping that is then called `name`.
+
+    A job that fails raises nothing: see `Run.ok`. Bad input raises `Refusal`, with nothing started.
+    """
+    options = _options(only, redo, changed)._replace(wait=wait)
+    with _as_a_command():
+        target = _target(sweep, overrides, name, config_dir, multirun)
+        output = Output(people=io.StringIO() if quiet else None)
+        outcome = driver.drive(target, options, output, driver.refuse_changes('changed="{}"'))
+    if not outcome.finished:
+        raise KeyboardInterrupt
+    return Run(target.layout.path)
+
+
+@contextlib.contextmanager
+def _as_a_command() -> Iterator[None]:
+    with notices_shown():
+        try:
+            yield
+        except Refusal as refusal:
+            raise refusal.with_traceback(None) from None  # the launcher's own frames tell the caller nothing
+
+
+def _words(words: Words, argument: str) -> tuple[str, ...]:
+    found = (words,) if isinstance(words, str) else tuple(words)
+    if isinstance(words, Mapping) or not all(isinstance(word, str) for word in found):
+        raise Refusal('this takes a list of words as on the command line, such as ["lr=0.1"].', Place(argument))
+    return found
+
+
+def _options(only: Words, redo: Words, changed: str | None) -> driver.Options:
+    if changed not in (None, "keep", "rerun"):
+        raise Refusal(f'"{changed}" is not one of the choices. Write "keep" or "rerun".', Place("changed"))
+    return driver.Options(_words(only, "only"), _words(redo, "redo"), changed)
+
+
+def _target(
+    sweep: Sweep, overrides: Words, name: str, config_dir: str | os.PathLike[str] | None, multirun: bool
+) -> Target:
+    directories = () if config_dir is None else (os.fspath(config_dir),)
+    request = Request(os.getcwd(), None, _words(overrides, "overrides"), directories, multirun=multirun)
+    if isinstance(sweep, Mapping):
+        if not name or "/" in name or name.startswith("."):
+            raise Refusal(f'"{name}" cannot name a run directory. Use letters, digits, _ and -.', Place("name"))
+        return Target(request._replace(config={"sweep": _as_json(sweep, name)}, name=name))
+    if isinstance(sweep, str) and not sweep.endswith((".yaml", ".yml")):
+        return Target(request._replace(overrides=(f"+sweep={sweep}", *request.overrides)))
+    if not os.path.isfile(file := os.path.expanduser(sweep)):
+        raise Refusal("there is no such file. Check the path.", Place(file))
+    return Target(request._replace(file=file))
+
+
+def _as_json(sweep: Mapping[str, Any], name: str) -> Any:
+    def plain(value: Any) -> Any:
+        from omegaconf import OmegaConf
+
+        if OmegaConf.is_config(value):
+            return OmegaConf.to_container(value)  # unresolved: its ${...} are the sweep's templates
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, Mapping | range):
+            return dict(value) if isinstance(value, Mapping) else list(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        if callable(value) and "<" not in getattr(value, "__qualname__", "<") and value.__module__ != "__main__":
+            return f"{value.__module__}:{value.__qualname__}"
+        raise TypeError(f"{value!r:.80} is not text, a number, a list, a mapping or a function that a job can import")
+
+    try:
+        return json.loads(json.dumps(sweep, default=plain))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Refusal(f"{error}. Replace it.", Place(name)) from None
+
+
+def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    import pandas as pd
+
+    fields = [key for key in (rows[0] if rows else ["id", "stage", "state"]) if key not in ("params", "swept")]
+    axes = {axis: axis + "_param" * (axis in fields) for row in rows for axis in row["params"]}
+    cells = [[*map(row.get, fields), *map(row["params"].get, axes)] for row in rows]
+    return pd.DataFrame(cells, columns=[*fields, *axes.values()]).set_index("id")

@@ -1,0 +1,131 @@
+"""Run each batch that Hydra's sweeper hands over as one launch, and give it back what the jobs returned."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+from hydra.core.utils import JobReturn, JobStatus, configure_log, filter_overrides, setup_globals
+from hydra.errors import CompactHydraException
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from hydra_plugins import _launcher_job as files
+from launcher.errors import Place, Refusal
+from launcher.launch.driver import Outcome, drive, refuse_changes
+from launcher.launch.launch import Launch
+from launcher.launch.picture import Standing
+from launcher.launch.target import Target
+from launcher.plan.job import Job
+from launcher.plugin import translate
+from launcher.plugin.program import Program
+from launcher.plugin.translate import HydraJob
+from launcher.rundir.history import History, read_history
+from launcher.rundir.layout import INNER_RUN_DIR, Layout
+from launcher.views.output import Output, notices_shown
+
+
+class Multirun:
+    def __init__(self, context: HydraContext, function: Any, config: DictConfig) -> None:
+        self._config = config
+        self._program = Program(context, function)
+        self._taken: set[int] = set()  # numbers of this multirun's earlier batches
+        self._notices: set[str] = set()
+        self._composed: dict[tuple[str, ...], DictConfig] = {}
+        self._compose = context.config_loader.load_sweep_config
+
+        # The sweeper composes each job to check it, which is most of what a short job costs. That work is kept.
+        def remember(master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
+            self._composed[tuple(sweep_overrides)] = self._compose(master_config, sweep_overrides)
+            return self._composed[tuple(sweep_overrides)]
+
+        context.config_loader.load_sweep_config = remember  # type: ignore[method-assign]
+        self._loader = context.config_loader
+
+    def launch(self, batch: Sequence[Sequence[str]], first_number: int) -> list[JobReturn]:
+        setup_globals()
+        configure_log(self._config.hydra.hydra_logging, self._config.hydra.verbose)
+        remembering = vars(self._loader).pop("load_sweep_config")  # the loader may be pickled
+        try:
+            with notices_shown(self._notices):
+                return self._launch(batch, first_number) if batch else []
+        except Refusal as refusal:
+            raise CompactHydraException(f"error: {translate.in_hydras_terms(refusal)}") from None
+        finally:
+            vars(self._loader)["load_sweep_config"] = remembering
+
+    def _launch(self, batch: Sequence[Sequence[str]], first_number: int) -> list[JobReturn]:
+        settings: Any = OmegaConf.to_container(self._config.hydra.launcher, resolve=True)
+        options = translate.options(settings)
+        if not options.wait and not self._config.hydra.sweeper._target_.endswith(".BasicSweeper"):
+            raise Refusal("this sweeper needs what the jobs return. Set it to true.", Place("hydra.launcher.wait"))
+        layout = Layout(os.path.abspath(os.path.join(str(self._config.hydra.sweep.dir), INNER_RUN_DIR)))
+        recorded = read_history(layout).jobs
+        jobs = self._jobs(batch, first_number, recorded)
+        target = Target(translate.request(jobs, settings, layout, recorded))
+        assert self._program.shared  # it may be refused
+        if first_number or self._config.hydra.sweeper.get("max_batch_size") or "n_jobs" in self._config.hydra.sweeper:
+            # A pattern may be meant for another batch.
+            ids = [job.id for job in jobs]
+            options = options._replace(redo=[pattern for pattern in options.redo if fnmatch.filter(ids, pattern)])
+
+        def write_calls(launch: Launch) -> None:
+            starting = {job.id for job in launch.intent.may_start()}
+            for job in jobs:
+                if job.id in starting:
+                    os.makedirs(layout.job_dir(job.id), exist_ok=True)
+                    files.write(f"{layout.job_dir(job.id)}/{files.CALL}", self._program.call(job.config, job.overrides))
+
+        outcome = drive(target, options, Output(), refuse_changes("hydra.launcher.changed={}"), write_calls)
+        if not outcome.finished:
+            raise KeyboardInterrupt
+        return _returns(jobs, outcome)
+
+    def _jobs(self, batch: Sequence[Sequence[str]], first_number: int, recorded: dict[str, Job]) -> list[HydraJob]:
+        """A job keeps the number, and so the directory, that its overrides had in an earlier launch."""
+        stage = translate.stage_name(self._config)
+        numbered = sorted((int(job.params["num"]), name) for name, job in recorded.items() if "num" in job.params)
+        earlier: dict[frozenset[tuple[str, str]], list[int]] = {}
+        for number, name in numbered:
+            if recorded[name].stage == stage and number not in self._taken:
+                earlier.setdefault(frozenset(recorded[name].swept.items()), []).append(number)
+        used, jobs = {number for number, _ in numbered} | self._taken, []
+        for number, words in enumerate(batch, first_number):
+            overrides = list(filter_overrides(words))
+            if known := earlier.get(frozenset(translate.columns(overrides).items())):
+                number = known.pop(0)
+            elif number in used:
+                number = max(used) + 1
+            used.add(number)
+            self._taken.add(number)
+            config = self._composed.pop(tuple(words), None) or self._compose(self._config, list(words))
+            with open_dict(config):
+                config.hydra.job.id = config.hydra.job.num = number
+            jobs.append(HydraJob(f"{stage}_{number}", number, overrides, config))
+        return jobs
+
+
+def _returns(jobs: list[HydraJob], outcome: Outcome) -> list[JobReturn]:
+    standings = {standing.job.params["num"]: standing for standing in outcome.standings}
+    return [_returned(job, standings[str(job.number)], outcome.history) for job in jobs]
+
+
+def _returned(job: HydraJob, standing: Standing, history: History) -> JobReturn:
+    name, last = standing.job.id, history.last(standing.job.id)
+    if standing.state in ("queued", "running"):
+        return JobReturn(job.overrides, status=JobStatus.COMPLETED)  # nobody waits for it
+    problem = f"{name} is {standing.state}: {standing.reason}"
+    file = files.RETURN if standing.state == "done" else files.failure_file(last.number if last else 0)
+    try:
+        with open(f"{history.layout.job_dir(name)}/{file}", "rb") as opened:
+            returned: JobReturn = pickle.load(opened)
+        return returned
+    except FileNotFoundError:
+        pass  # it crashed, ran out of time, or never started
+    except Exception as error:
+        problem = f"{name} is {standing.state}, but {file} cannot be loaded here: {error!r}"
+    failure = CompactHydraException(f"{problem}. Its log is {history.layout.log(name)}")
+    return JobReturn(job.overrides, status=JobStatus.FAILED, _return_value=failure)

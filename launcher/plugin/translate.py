@@ -1,0 +1,134 @@
+"""From a batch of Hydra jobs and `hydra.launcher` to a sweep of one stage."""
+
+from __future__ import annotations
+
+import enum
+import os
+import re
+from collections import Counter
+from typing import Any, NamedTuple
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+
+from hydra_plugins._launcher_job import RETURN, VALUE
+from launcher.errors import Place, Refusal
+from launcher.launch.driver import Options
+from launcher.plan.job import Job
+from launcher.rundir.layout import Layout
+from launcher.sweep.request import Request
+from launcher.sweep.syntax import escaped
+
+_OF_THE_STAGE = ("retries", "max_parallel", "env", "setup")
+_OF_THE_LAUNCH = ("wait", "changed", "redo", "max_failures")
+
+
+class HydraJob(NamedTuple):
+    id: str
+    number: int
+    overrides: list[str]
+    config: DictConfig
+
+
+def stage_name(config: DictConfig) -> str:
+    return re.sub(r"\W", "_", str(config.hydra.job.name), flags=re.ASCII)[:100] or "job"
+
+
+def columns(overrides: list[str]) -> dict[str, str]:
+    return {key.lstrip("+"): value for key, _, value in (word.partition("=") for word in overrides)}
+
+
+def options(settings: dict[str, Any]) -> Options:
+    wait, changed, redo, most = (settings.get(key) for key in _OF_THE_LAUNCH)
+    for key, fits, fix in (
+        ("wait", isinstance(wait, bool), "Write true or false."),
+        ("changed", changed in (None, "keep", "rerun"), "Write keep or rerun."),
+        ("redo", isinstance(redo, str | list | None), "Write a job's id or a glob, such as '*_3', or a list of them."),
+        ("max_failures", most is None or (type(most) is int and most > 0), "Write a whole number, 1 or more."),
+    ):
+        if not fits:
+            raise Refusal(f'"{settings.get(key)}" does not fit. {fix}', Place(f"hydra.launcher.{key}"))
+    patterns = [redo] if isinstance(redo, str) else list(map(str, redo or ()))
+    return Options(redo=patterns, changed=changed, max_failures=most, wait=bool(wait), show_results=False)
+
+
+def request(jobs: list[HydraJob], settings: dict[str, Any], layout: Layout, recorded: dict[str, Job]) -> Request:
+    name = stage_name(jobs[0].config)
+    points = {str(job.number): _point(job) for job in jobs}
+    _settle_directories(jobs, points, layout, recorded)
+    asked = {key: None for point in points.values() for key, value in point["resources"].items() if value is not None}
+    stage = {
+        "over": ["num"],
+        "run": ["${job.python}", "-u", "-m", "hydra_plugins._launcher_job", "${job.dir}"],
+        "config": "${num.config}",  # so that a job whose config differs from what ran is "changed"
+        "resources": {key: f"${{num.resources.{key}}}" for key in asked},
+        "outputs": {
+            "return": f"${{job.dir}}/{RETURN}",
+            "value": {"path": f"${{job.dir}}/{VALUE}", "optional": True},
+            "dir": {"path": "${num.dir}", "min_files": 0},
+        },
+        **{key: _text(settings.get(key)) for key in _OF_THE_STAGE},
+    }
+    others = {*_OF_THE_STAGE, *_OF_THE_LAUNCH, "_target_", "resources", "profile"}
+    config = {
+        "run_dir": escaped(layout.path),
+        "executor": {key: _text(value) for key, value in settings.items() if key not in others and value is not None},
+        "sweep": {"axes": {"num": _text(points)}, "stages": {name: stage}, "results": {"from": [f"{name}.value"]}},
+    }
+    swept = {job.id: columns(job.overrides) for job in jobs}
+    profile = (f"executor={settings['profile']}",)
+    return Request(os.getcwd(), None, profile, (), config, name, standalone=True, swept=swept)
+
+
+def _point(job: HydraJob) -> dict[str, Any]:
+    holder: Any = HydraConfig.instance()
+    config = job.config
+    before, holder.cfg = holder.cfg, config  # for ${hydra:...}
+    try:
+        resources: Any = OmegaConf.to_container(config.hydra.launcher.resources, resolve=True)
+        directory = os.path.abspath(os.path.join(str(config.hydra.sweep.dir), str(config.hydra.sweep.subdir)))
+    finally:
+        holder.cfg = before
+    if isinstance(time := resources.get("time"), int | float):
+        raise Refusal(
+            f"{time} could be minutes, or what YAML made of a time with colons. Write it as 90m, 2h or '12:00:00'.",
+            Place("hydra.launcher.resources.time"),
+        )
+    own = {key: config._get_node(key) for key in config if key != "hydra"}
+    plain = {key: OmegaConf.to_container(n) if OmegaConf.is_config(n) else n and n._value() for key, n in own.items()}
+    return {"config": plain, "resources": resources, "dir": directory}
+
+
+def _settle_directories(
+    jobs: list[HydraJob], points: dict[str, dict[str, Any]], layout: Layout, recorded: dict[str, Job]
+) -> None:
+    """Hydra's directory of a job is one of its outputs, unless others write there too or it is new at each launch."""
+    owners = {os.path.abspath(job.outputs["dir"].path): name for name, job in recorded.items() if "dir" in job.outputs}
+    uses = Counter(point["dir"] for point in points.values())
+    for job, point in zip(jobs, points.values(), strict=True):
+        instead, directory = f"{layout.job_dir(job.id)}/{RETURN}", point["dir"]
+        shared = uses[directory] > 1 or owners.get(directory, job.id) != job.id
+        dated = "${now:" in str(job.config.hydra.sweep._get_node("subdir"))
+        if shared or dated or instead in owners or layout.path.startswith(f"{directory}/"):
+            point["dir"] = instead
+
+
+def _text(data: Any) -> Any:
+    """`data` as JSON, with nothing left in it that a sweep would read as a template."""
+    if isinstance(data, dict):
+        return {str(key): _text(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_text(item) for item in data]
+    if isinstance(data, enum.Enum):
+        return data.name
+    return data if isinstance(data, int | float | None) else escaped(str(data))
+
+
+def in_hydras_terms(refusal: Refusal) -> str:
+    """Keys as the user wrote them, and not as the sweep has them."""
+    text = str(refusal)
+    if refusal.place and refusal.place.key:
+        text = f"{refusal.place.key}: {refusal.message.partition(chr(10) + '  in the job ')[0]}"
+    text = re.sub(r"\bexecutor=(?=\w)", "hydra.launcher.profile=", text)
+    text = re.sub(r"\b(executor|sweep\.stages\.\w+|sweep\.axes\.num\.\d+)\.(?=\w)", "hydra.launcher.", text)
+    return re.sub(r"--(redo|changed)\b", r"hydra.launcher.\1", text)

@@ -1,0 +1,39 @@
+"""The launcher test suites that ship with Hydra, every case of them, on both plugins."""
+
+import pytest
+from hydra.test_utils import launcher_common_tests as hydras
+
+KINDS = ["launcher_local", "launcher_slurm"]
+
+
+@pytest.fixture
+def launcher_name(request, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    if request.param == "launcher_slurm":
+        monkeypatch.setenv("SLURM_CONF", str(request.getfixturevalue("plain_cluster").conf))
+    return request.param
+
+
+@pytest.mark.parametrize("launcher_name", KINDS, indirect=True)
+class TestLauncher(hydras.LauncherTestSuite):
+    @pytest.fixture
+    def overrides(self):
+        return []
+
+
+@pytest.mark.parametrize("launcher_name", KINDS, indirect=True)
+class TestBatches(hydras.BatchedSweeperTestSuite):
+    @pytest.fixture
+    def overrides(self):
+        return ["hydra.sweeper.max_batch_size=2"]
+
+
+@pytest.mark.parametrize("launcher_name", KINDS, indirect=True)
+class TestIntegration(hydras.IntegrationTestSuite):
+    @pytest.fixture
+    def task_launcher_cfg(self):
+        return {}
+
+    @pytest.fixture
+    def extra_flags(self, launcher_name):
+        return ["-m", f"hydra/launcher={launcher_name}"]

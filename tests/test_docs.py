@@ -123,7 +123,7 @@ REFERENCE = {
     "profile keys": ("slurm", [*slurm_settings._KEYS, *slurm_settings._TYPE_KEYS]),
     "states": ("command-line", STATES),
     "verbs": ("command-line", arguments.VERBS),
-    "flags": ("command-line", arguments._parser()._option_string_actions),
+    "flags": ("command-line", arguments.flags()),
     "stored fields": ("run-directory", [field.name for field in dataclasses.fields(Job)]),
     "stored outputs and resources": ("run-directory", [*Output._fields, *Resources._fields]),
 }

@@ -68,7 +68,8 @@ def test_the_wheel_holds_the_package_and_its_configs_and_no_tests(wheel, reposit
     assert {f"launcher/script/{name}" for name in ("job.sh", "batch.sh", "call.py")} <= held
     assert {f"launcher/slurm_templates/{name}.sbatch.j2" for name in ("default", "login")} <= held
     sources = call("git", "ls-files", "launcher", "conf", "slurm_templates", cwd=repository).splitlines()
-    assert held == {f"launcher/{name.removeprefix('launcher/')}" for name in sources}
+    plugins = call("git", "ls-files", "hydra_plugins", cwd=repository).splitlines()
+    assert held == {*plugins, *(f"launcher/{name.removeprefix('launcher/')}" for name in sources)}
 
 
 @pytest.mark.parametrize("source", ["wheel", "git URL"])

@@ -35,5 +35,7 @@ class TestIntegration(hydras.IntegrationTestSuite):
         return {}
 
     @pytest.fixture
-    def extra_flags(self, launcher_name):
-        return ["-m", f"hydra/launcher={launcher_name}"]
+    def extra_flags(self, launcher_name, request):
+        # This case launches the same job twice into one directory, and the second would be skipped as finished.
+        again = request.function.__name__ == "test_to_absolute_path_multirun"
+        return ["-m", f"hydra/launcher={launcher_name}", *["hydra.launcher.redo=*"] * again]

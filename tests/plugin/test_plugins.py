@@ -48,10 +48,11 @@ def train(project, *words, launcher=LOCAL):
 
 
 def ran(project):
-    return sorted(map(json.loads, project.lines("ran")))
+    return sorted(map(json.loads, project.lines("ran")), key=lambda line: line[0])
 
 
-def test_each_job_is_a_fresh_process_with_a_gpu_of_its_own(project):
+def test_each_job_is_a_fresh_process_with_a_gpu_of_its_own(project, gpus):
+    gpus(*["gpu used=0"] * 6)
     program(project, 'while len(open("ran").readlines()) < 2: time.sleep(0.02)\nreturn {"loss": cfg.lr / 2}')
     outcome = train(project, "lr=1,2", "hydra.launcher.gpus=[4,5]")
     assert outcome.exit_code == 0, outcome

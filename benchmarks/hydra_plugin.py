@@ -1,0 +1,42 @@
+"""The Hydra plugins: what they add to an unrelated program's start, and a multirun beside hydra-joblib-launcher."""
+
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measure import environment, fresh, medians, timed
+
+PROGRAM = """import hydra
+@hydra.main(version_base=None)
+def main(cfg):
+    return cfg.n
+if __name__ == "__main__":
+    main()
+"""
+# Process start-up varies by more than the whole effect, so Hydra's own stopwatch for each plugin module is read.
+START = """from hydra.core.plugins import Plugins
+print(Plugins.instance().stats.modules_import_time["hydra_plugins.launcher_plugin"])
+"""
+
+
+def measure(scratch: Path, repeats: int) -> Iterator[tuple[str, str]]:
+    starts = (subprocess.check_output([sys.executable, "-c", START], env=environment()) for _ in range(15))
+    yield "start of an unrelated Hydra program", f"+{1000 * statistics.median(map(float, starts)):.1f} ms"
+
+    cores = len(os.sched_getaffinity(0))
+
+    def multirun(*words: str) -> float:
+        return timed([sys.executable, "t.py", "-m", "+n=range(84)", *words], fresh(scratch, {"t.py": PROGRAM}))
+
+    took = medians(
+        {
+            "ours": lambda: multirun("hydra/launcher=launcher_local", "hydra.launcher.resources.gpus=0"),
+            "joblib": lambda: multirun("hydra/launcher=joblib", f"hydra.launcher.n_jobs={cores}"),
+        },
+        repeats,
+    )
+    ratio = took["ours"] / took["joblib"]
+    yield "84 trivial Hydra jobs", f"{ratio:.2f}x joblib's time ({took['ours']:.1f} s, {took['joblib']:.1f} s)"

@@ -134,7 +134,7 @@ class _Composer:
                 self._defaults(_PRIMARY, [o for o in self.overrides if self._chooses_config(o) and not o.prefix])
                 return _PRIMARY
             except Refusal as second:
-                if isinstance(second, Swept):
+                if isinstance(second, Swept) and self.request.multirun:
                     raise
             notice(f"{shown(file)} is left out, as it cannot be composed here: {refusal}")
             return _OWN_PRIMARY

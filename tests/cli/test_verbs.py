@@ -42,6 +42,7 @@ def test_plan_writes_nothing_and_counts_gpu_hours(study):
     assert study.launch("--dry-run", "--json").json["jobs"][1] == {
         "id": "train_0",
         "stage": "train",
+        "swept": {},
         "params": {"seed": "0"},
         "command": "test ! -e broken0\necho '{\"acc\": 1}' > m/1/0.json  # 5",
         "after": ["prep"],

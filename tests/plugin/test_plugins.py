@@ -191,7 +191,8 @@ def test_optuna_optimises_in_several_batches(project):
 def test_slurm_submits_and_returns_and_a_crash_is_failed_there_too(project, slurm):
     program(
         project,
-        'while not os.path.exists("go"): time.sleep(0.02)\nif cfg.lr == 2: raise Diverged()\nif cfg.lr == 3: os.abort()',
+        'while not os.path.exists("go"): time.sleep(0.02)\n'
+        "if cfg.lr == 2: raise Diverged()\nif cfg.lr == 3: os.abort()",
     )
     outcome = train(
         project, "lr=1,2,3,4", "hydra.launcher.wait=false", "hydra.launcher.resources.gpus=1", launcher=SLURM

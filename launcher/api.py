@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from launcher.errors import Place, Refusal, notice
+from launcher.executors import executor_kind
 from launcher.launch import driver
+from launcher.launch.background import detach
 from launcher.launch.picture import Standing, known_jobs, picture, successes
 from launcher.launch.target import Target
 from launcher.results.table import Collector
@@ -22,6 +24,7 @@ from launcher.sweep.request import Request
 from launcher.views import plan as plan_view
 from launcher.views import status as status_view
 from launcher.views.output import Output, notices_shown
+from launcher.views.question import refuse_changes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -123,9 +126,10 @@ def run_sweep(
     with _as_a_command():
         target = _target(sweep, overrides, name, config_dir, multirun)
         output = Output(people=io.StringIO() if quiet else None)
-        outcome = driver.drive(target, options, output, driver.refuse_changes('changed="{}"'))
-    if not outcome.finished:
-        raise KeyboardInterrupt
+        if not wait and executor_kind(target.studies[0]) == "local":
+            detach(target, options, output, 'changed="{}"')
+        elif not driver.drive(target, options, output, refuse_changes('changed="{}"')).finished:
+            raise KeyboardInterrupt
     return Run(target.layout.path)
 
 

@@ -33,12 +33,11 @@ _NOT_AVAILABLE = (
     "doctor",
     "mmpt",
     "superbench",
-    "--detach",
     "--watch",
 )
 # Flags that only some verbs take.
 _VERBS_OF = {
-    **dict.fromkeys(("redo", "changed", "dry_run", "cfg", "wait", "max_failures"), ("run", "plan", "submit")),
+    **dict.fromkeys(("redo", "changed", "dry_run", "cfg", "wait", "detach", "max_failures"), ("run", "plan", "submit")),
     **dict.fromkeys(("slurm_time", "slurm_partition", "slurm_job_name", "output", "snapshot"), ("submit",)),
     **dict.fromkeys(("gpus", "cpus", "mem"), ("submit",)),
     "scripts": ("plan", "submit"),
@@ -69,6 +68,7 @@ class Arguments:
     force: bool = False
     version: bool = False
     wait: bool = False
+    detach: bool = False
     multirun: bool = False
     sweep: dict[str, Any] | None = None  # the one that submit makes
     words: list[str] = field(default_factory=list)
@@ -130,6 +130,7 @@ def _parser() -> _Parser:
     flag("--changed", choices=("keep", "rerun"), help="what to do with jobs whose definition has changed")
     flag("--max-failures", type=_positive, metavar="N", help="start no new job once N have failed")
     flag("--wait", action="store_true", help="on Slurm, stay until the jobs have ended, submitting more as room frees")
+    flag("--detach", action="store_true", help="go on in the background, once nothing can be refused")
     flag("--json", action="store_true", help="print one JSON object and nothing else")
     flag("--dry-run", action="store_true", help="the same as the verb plan")
     flag("--scripts", action="store_true", help="plan: print the scripts of the jobs that would run")

@@ -10,6 +10,7 @@ from launcher.rundir.history import History, read_history
 from launcher.rundir.layout import Layout
 
 if TYPE_CHECKING:
+    from launcher.executors.settings import Section
     from launcher.launch.intent import Intent
     from launcher.launch.launch import Launch
     from launcher.launch.progress import Progress
@@ -27,12 +28,20 @@ class Executor(Protocol):
         """Run the launch. False if it was interrupted."""
 
 
-def executor_for(study: Study) -> Executor:
-    from launcher.executors.settings import Section
+def executor_kind(study: Study) -> str:
     from launcher.sweep import convert
 
-    section = Section(study.scope, study.config).inside("executor")
-    kind = section.read("kind", convert.choice("local", "slurm", "submitit")) or "local"
+    return _section(study).read("kind", convert.choice("local", "slurm", "submitit")) or "local"
+
+
+def _section(study: Study) -> Section:
+    from launcher.executors.settings import Section
+
+    return Section(study.scope, study.config).inside("executor")
+
+
+def executor_for(study: Study) -> Executor:
+    section, kind = _section(study), executor_kind(study)
     if kind == "local":
         from launcher.executors.local.executor import LocalExecutor
         from launcher.executors.local.settings import read_settings

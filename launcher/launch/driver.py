@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from launcher import executors
-from launcher.errors import Refusal, count, listing, notice
+from launcher.errors import Refusal, listing, notice
 from launcher.files.text import shown
 from launcher.launch.control import Message, signals_to
 from launcher.launch.intent import Intent
@@ -25,7 +24,7 @@ from launcher.rundir.launches import launch_numbers
 from launcher.rundir.lock import Lock, holder
 from launcher.script.quoting import quote
 from launcher.views import live, status
-from launcher.views.output import Output, write
+from launcher.views.output import Output
 from launcher.views.text import printable
 
 _UNDER_WAY = ("queued", "running")
@@ -53,7 +52,7 @@ class Preview(NamedTuple):
     executor: executors.Executor
 
 
-def preview(target: Target, options: Options) -> Preview:
+def preview(target: Target, options: Options, *, checked: bool = True) -> Preview:
     """What a launch would do. Nothing is written."""
     planner, executor = target.planner, executors.executor_for(target.studies[0])
     planner.check_overrides_were_used()
@@ -64,7 +63,7 @@ def preview(target: Target, options: Options) -> Preview:
     wishes = Wishes(changed=options.changed or "ask", adopt=not driven)
     intent = Intent.of(plan, history, options.only, options.redo, wishes)
     # A plan may be made on another machine than the run, so what this one lacks is no error.
-    for check in (intent.check_inputs, lambda: executor.check(intent)):
+    for check in (intent.check_inputs, lambda: executor.check(intent)) if checked else ():
         try:
             check()
         except Refusal as refusal:
@@ -116,25 +115,6 @@ def drive(
             intent.give_notices()
             on_start(launch)
             return _run(launch, executor, output, options.show_results)
-
-
-def refuse_changes(form: str) -> Callable[[Intent], str]:
-    """An `ask` for where nobody can be asked. `form` is how the caller's user would write an answer."""
-
-    def refuse(intent: Intent) -> str:
-        from launcher.views.plan import changes
-
-        write(sys.stderr, changes(intent))
-        raise changes_refused(intent, form)
-
-    return refuse
-
-
-def changes_refused(intent: Intent, form: str) -> Refusal:
-    return Refusal(
-        f"{count(len(intent.having(Action.ASK)), 'job')} changed, so nothing was started. Add {form.format('keep')} to "
-        f"accept the work as it is, or {form.format('rerun')} to redo it (old outputs are renamed, not deleted)."
-    )
 
 
 def _clear_the_way(intent: Intent) -> None:

@@ -17,7 +17,7 @@ from launcher.plan.matching import rivals
 from launcher.plan.verdict import Action
 from launcher.rundir import outputs, snapshot
 from launcher.rundir.cancels import Cancel, read_cancels
-from launcher.rundir.launches import Journal, StoredLaunch, write_launch
+from launcher.rundir.launches import WAITS, Journal, StoredLaunch, write_launch
 from launcher.rundir.records import Attempt, write_unstarted
 from launcher.sweep.request import Request
 
@@ -195,6 +195,11 @@ class Launch:
             write_unstarted(self.layout, attempt)
             self.history.add(attempt)
         return attempt
+
+    def note_waits(self, reasons: list[str]) -> None:
+        """For `status` and `why`: what keeps this launcher from GPUs just now."""
+        with contextlib.suppress(OSError):
+            replace_file(self.layout.launch_file(self.number, WAITS), "".join(f"{r}\n" for r in reasons), durable=False)
 
     def new_cancels(self) -> list[Cancel]:
         found = read_cancels(self.layout, self.history.cancel_names)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -54,7 +55,6 @@ class Builder:
     def _compile_resources(self) -> Callable[[Point], Resources]:
         node, read = schema.section(self.stage.node, "resources", schema.RESOURCE_KEYS), self.stage.reader
         readers: tuple[Callable[[Point], Any], ...] = (
-            read(node, "gpus", _gpus, 0),
             read(node, "cpus", convert.optional(convert.whole(1)), None),
             read(node, "mem", convert.optional(convert.memory_mib), None),
             read(node, "time", convert.optional(convert.duration_s), None),
@@ -63,8 +63,14 @@ class Builder:
             read(node, "nodes", convert.whole(1), 1),
         )
 
+        gpus = read(node, "gpus", convert.optional(_gpus), None)
+        gpu_mem = read(node, "gpu_mem", convert.optional(convert.memory_mib), None)
+
         def resources(point: Point) -> Resources:
-            return Resources(*[reader(point) for reader in readers])
+            amount, mem_mib = gpus(point), gpu_mem(point)
+            amount = int(bool(mem_mib)) if amount is None else amount
+            wanted = Resources(math.ceil(amount), *[reader(point) for reader in readers])
+            return wanted._replace(gpu_share=amount % 1 or 1.0, gpu_mem_mib=mem_mib) if amount else wanted
 
         return once(resources) if self.stage.scope.compile(node, (self.stage.node,)).constant else resources
 
@@ -128,17 +134,17 @@ class Builder:
             )
 
 
-def _gpus(value: Value) -> int:
+def _gpus(value: Value) -> float:
     found = number(label(value))
     if value == "all":
         return ALL_GPUS
-    if found is not None and found > 0 and found % 1:
-        raise Refusal("a fraction of a GPU is not available in this version. Write a whole number.")
+    if found is not None and 1 < found < math.inf and found % 1:
+        raise Refusal(f'"{label(value)}" GPUs cannot be given out. Write a whole number, or a fraction below 1.')
     if found is None or not 0 <= found < 1 << 31:
         raise Refusal(
-            f'"{label(value)}" is not a number of GPUs. Write 0, a count or "all"; executor.gpus says which ones.'
+            f'"{label(value)}" is not a number of GPUs. Write a count, 0.5 or "all"; executor.gpus says which ones.'
         )
-    return int(found)
+    return found
 
 
 def _byte_count(value: Value) -> int:

@@ -31,6 +31,8 @@ class Resources(NamedTuple):
     cpu_ok: bool = False
     gpu_type: str | None = None
     nodes: int = 1
+    gpu_share: float = 1.0  # of each of its GPUs
+    gpu_mem_mib: int | None = None  # on each of its GPUs
 
 
 @dataclass(slots=True)

@@ -15,8 +15,10 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from hydra_plugins import _launcher_job as files
 from launcher.errors import Place, Refusal
-from launcher.launch.driver import Outcome, drive, refuse_changes
-from launcher.launch.launch import Launch
+from launcher.executors import executor_kind
+from launcher.launch.background import detach
+from launcher.launch.driver import Outcome, drive, preview
+from launcher.launch.intent import Intent
 from launcher.launch.picture import Standing
 from launcher.launch.target import Target
 from launcher.plan.job import Job
@@ -25,7 +27,11 @@ from launcher.plugin.program import Program
 from launcher.plugin.translate import HydraJob
 from launcher.rundir.history import History, read_history
 from launcher.rundir.layout import INNER_RUN_DIR, Layout
+from launcher.rundir.lock import holder
 from launcher.views.output import Output, notices_shown
+from launcher.views.question import refuse_changes
+
+_ANSWER = "hydra.launcher.changed={}"
 
 
 class Multirun:
@@ -72,14 +78,20 @@ class Multirun:
             ids = [job.id for job in jobs]
             options = options._replace(redo=[pattern for pattern in options.redo if fnmatch.filter(ids, pattern)])
 
-        def write_calls(launch: Launch) -> None:
-            starting = {job.id for job in launch.intent.may_start()}
+        def write_calls(intent: Intent) -> None:
+            starting = {job.id for job in intent.may_start()}
             for job in jobs:
                 if job.id in starting:
                     os.makedirs(layout.job_dir(job.id), exist_ok=True)
                     files.write(f"{layout.job_dir(job.id)}/{files.CALL}", self._program.call(job.config, job.overrides))
 
-        outcome = drive(target, options, Output(), refuse_changes("hydra.launcher.changed={}"), write_calls)
+        if not options.wait and executor_kind(target.studies[0]) == "local":
+            if not holder(layout).process:  # else the launch is refused, and that launcher's jobs must stay as they are
+                layout.create()
+                write_calls(preview(target, options, checked=False).intent)
+            detach(target, options, Output(), _ANSWER)
+            return [JobReturn(job.overrides, status=JobStatus.COMPLETED) for job in jobs]
+        outcome = drive(target, options, Output(), refuse_changes(_ANSWER), lambda launch: write_calls(launch.intent))
         if not outcome.finished:
             raise KeyboardInterrupt
         return _returns(jobs, outcome)

@@ -16,6 +16,8 @@ from launcher.rundir.layout import Layout, names_in
 from launcher.rundir.records import read_lines
 from launcher.sweep.request import Request
 
+WAITS = "waits.txt"
+
 _BLANK = Job("", "", {}, "")
 _DEFAULTS = {field.name: getattr(_BLANK, field.name) for field in dataclasses.fields(Job)[4:]}
 

@@ -13,7 +13,7 @@ STAGE_KEYS = (
     *("over", "when", "enabled", "like", "id", "vars", "run", "config", "after", "inputs", "outputs"),
     *("success", "retries", "resources", "max_parallel", "env", "setup", "cwd", "call", "args", "slurm"),
 )
-RESOURCE_KEYS = ("gpus", "cpus", "mem", "time", "nodes", "cpu_ok", "gpu_type")
+RESOURCE_KEYS = ("gpus", "cpus", "mem", "time", "nodes", "cpu_ok", "gpu_type", "gpu_mem")
 AFTER_KEYS = ("stage", "at", "as", "any", "all", "optional", "default")
 OUTPUT_KEYS = ("path", "min_files", "min_bytes", "local", "optional")
 RESULTS_KEYS = ("from", "metrics", "across", "key", "file")
@@ -22,7 +22,6 @@ RESULTS_KEYS = ("from", "metrics", "across", "key", "file")
 _NOT_AVAILABLE: dict[tuple[str, ...], tuple[str, ...]] = {
     SWEEP_KEYS: ("on_finish",),
     STAGE_KEYS: ("mode", "container", "host"),
-    RESOURCE_KEYS: ("gpu_mem",),
 }
 _MISPLACED = {
     **{key: f"It belongs under resources: {{{key}: ...}}." for key in RESOURCE_KEYS},

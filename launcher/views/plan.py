@@ -78,7 +78,7 @@ def overview(intent: Intent) -> str:
 def _gpu_hours(jobs: list[Job]) -> str:
     """An upper bound, from the time limits."""
     wanted = [job.resources for job in jobs if job.resources.gpus]
-    known = [r.gpus * r.nodes * r.time_s / 3600 for r in wanted if r.gpus > 0 and r.time_s]
+    known = [r.gpus * r.gpu_share * r.nodes * r.time_s / 3600 for r in wanted if r.gpus > 0 and r.time_s]
     hours = f"{sum(known):,.1f}".removesuffix(".0")
     return hours if len(known) == len(wanted) else f"{hours}+?" if known else "?"
 

@@ -205,7 +205,6 @@ def test_resources_take_their_usual_forms(project, written, field, value):
         ("run: if x", "bash cannot read"),
         ("run: x ${seed}", 'not over the axis "seed"'),
         *((f"{key}: x", "not available") for key in ("mode", "container", "host")),
-        *((f"resources: {{{r}}}", "not available") for r in ("gpus: 0.5", "gpu_mem: 1G")),
         ("slurm: x", "long options"),
     ],
 )

@@ -229,3 +229,10 @@ main()
     assert "'hydra_plugins.launcher_plugin']" in done.stdout
     assert "'launcher" not in done.stdout
     assert "BasicLauncher" in done.stdout
+
+
+def test_local_jobs_can_be_left_to_a_launcher_in_the_background(project):
+    program(project, 'while not os.path.exists("go"): time.sleep(0.02)')
+    assert "in the background" in train(project, "lr=1,2", "hydra.launcher.wait=false").stdout
+    project.touch("go")
+    wait_for(lambda: project.states("out") == {"train_0": "done", "train_1": "done"})

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import pwd
 import shutil
 import signal
 import subprocess
@@ -37,6 +38,19 @@ def require(program):
     if not shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
     return program
+
+
+def require_root():
+    if os.geteuid():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("acting as other users needs root")
+
+
+def as_user(project, name):
+    user = pwd.getpwnam(name)
+    os.chown(project.path, user.pw_uid, user.pw_gid)
+    # Leave to read any file, as the interpreter may lie in root's home. Slurm, and every write, see the user.
+    reading = [f"--{kind}-caps=+dac_read_search" for kind in ("inh", "ambient")]
+    project.prefix = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups", *reading]
 
 
 def alive(pid):
@@ -98,6 +112,7 @@ class Project:
         self.prefix = []
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)
         self.env["CUDA_VISIBLE_DEVICES"] = ""  # a test sees the same machine everywhere, unless it adds GPUs
+        self.env["LAUNCHER_LEASE_DIR"] = str(self.path)  # tests that run side by side have the same stand-in GPUs
         self.started = []
 
     def sweep(self, text=None, name="s", **stage):

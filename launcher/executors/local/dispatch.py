@@ -7,17 +7,21 @@ import os
 import queue
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING
 
 from launcher.errors import Refusal, count, notice
 from launcher.executors.local import processes
+from launcher.executors.local.room import Room
 from launcher.executors.local.running import Running, free_port
 from launcher.executors.local.scheduler import Capacity, Need, Scheduler
+from launcher.executors.local.settings import GPU_VARIABLES, Settings
+from launcher.executors.local.waits import Waits
 from launcher.executors.slurm.commands import SlurmError
 from launcher.executors.slurm.release import release
 from launcher.executors.slurm.watch import Watch
 from launcher.launch.control import Message
+from launcher.launch.durations import measured
 from launcher.launch.launch import Launch
 from launcher.launch.progress import Progress
 from launcher.plan.job import Job
@@ -26,10 +30,7 @@ from launcher.rundir.records import Attempt
 from launcher.views.text import duration
 
 if TYPE_CHECKING:
-    from launcher.executors.local.gpus import Pool
-
-# The driver cannot announce that somebody else has left a GPU, so that alone is polled for.
-_FIRST_LOOK_S, _SLOWEST_LOOK_S = 0.05, 2.0
+    from launcher.executors.local.sharing import Sharing
 
 
 class Dispatch:
@@ -37,20 +38,22 @@ class Dispatch:
         self,
         launch: Launch,
         progress: Progress,
-        pool: Pool | None,
+        settings: Settings,
+        sharing: Sharing | None,
         capacity: Capacity,
         need: Callable[[Job], Need],
     ) -> None:
-        self.launch, self.progress, self.pool = launch, progress, pool
+        self.launch, self.progress, self.settings, self.need = launch, progress, settings, need
+        self.sharing, self.pool = sharing, sharing.pool if sharing else None
+        self.waits = Waits(launch, progress, sharing)
+        self.gate_shut = settings.wait_for_all and bool(capacity.gpus)
         self.jobs = {name: launch.plan.jobs[name] for name in launch.intent.first_attempts}
-        self.scheduler = Scheduler(self.jobs, need, capacity)
+        self.scheduler = Scheduler(self.jobs, need, capacity, measured(self.jobs.values(), launch.history))
         self.running: dict[str, Running] = {}  # with live jobs outside this launch, whose GPUs stay taken
         self.tries: Counter[str] = Counter()
         self.failures = 0
         self.interrupted = False
-        self.look_s = _FIRST_LOOK_S
-        self.reported_busy: set[str] = set()
-        self.environment = dict(os.environ)
+        self.environment = gpu_environment(os.environ, settings.gpu_variable)
         self.on_slurm: dict[str, None] = {}  # jobs that an earlier launch submitted, and that are still in the queue
         self.watch = Watch(launch, progress)
 
@@ -71,18 +74,15 @@ class Dispatch:
                 self.interrupt()
             elif message is Message.WAKE:
                 self.read_cancels()
+                self.end_jobs_on_lost_gpus()
             self.follow_slurm()
             self.progress.tick()
             self.kill([run for run in self.running.values() if run.stop_by and run.stop_by <= time.monotonic()])
 
     def next_message(self) -> object:
         timeout = 1.0 if any(run.stop_by for run in self.running.values()) else None
-        if self.pool and self.pool.busy and self.scheduler.waiting:
-            timeout, self.look_s = self.look_s, min(2 * self.look_s, _SLOWEST_LOOK_S)
-            if timeout > 4 * _FIRST_LOOK_S:  # not at once: one of our own jobs may only just have let go
-                for gpu in self.pool.busy.keys() - self.reported_busy:
-                    self.progress.say("WAIT", f"GPU {gpu} is busy: {self.pool.busy[gpu]}")
-                self.reported_busy = set(self.pool.busy)
+        if self.waits.pause_s:
+            timeout = self.waits.pause_s
         if self.on_slurm:
             timeout = min(timeout or self.watch.pause_s, self.watch.pause_s)
         try:
@@ -109,6 +109,8 @@ class Dispatch:
             self.running[job.id] = Running(self.launch, job, attempt.number, gpus, attempt.port)
             self.running[job.id].attach(process)
             self.scheduler.hold(job, gpus)
+            if self.sharing and gpus:
+                self.sharing.own_scripts.add(process.pid)
             if ours:
                 self.tries[job.id] += 1
                 self.progress.job(
@@ -129,42 +131,79 @@ class Dispatch:
 
     def start_what_fits(self) -> None:
         while True:
-            found = self.scheduler.next_start(lambda gpu: self.pool is not None and self.pool.is_free(gpu))
-            if found:
-                self.start(*found)
+            if self.sharing:
+                self.sharing.look_again()
+            if self.gate_shut and self.scheduler.waiting and not self.all_are_free():
+                return
+            found = self.scheduler.next_start(self.sharing.room if self.sharing else lambda *_: Room.BUSY)
+            if found and not self.start(*found):
+                self.waits.after_a_tie()
+                return
             if not self.retire_lost_gpus() and not found:
+                self.wait(self.scheduler.wanted, self.scheduler.short)
                 return
 
-    def start(self, job: Job, gpus: list[str]) -> None:
+    def all_are_free(self) -> bool:
+        assert self.sharing is not None
+        rooms = {gpu: self.sharing.room(gpu, Need(1, 0, 0)) for gpu in self.scheduler.capacity.gpus}
+        self.retire_lost_gpus()
+        self.gate_shut = bool(self.sharing.obstacles)
+        if self.gate_shut:
+            self.wait(() if Room.BUSY in rooms.values() else rooms, [self.jobs[n] for n in self.scheduler.waiting])
+        return not self.gate_shut
+
+    def wait(self, wanted: Collection[str], short: list[Job]) -> None:
+        self.waits.update(wanted, bool(short))
+        if self.settings.fail_when_busy and not self.running and (reason := self.waits.lasting_reason()):
+            for job in short:
+                if job.id in self.scheduler.waiting:
+                    self.give_up(job, self.launch.record_unstarted(job, "failed", f"{reason}, and when_busy is fail"))
+
+    def start(self, job: Job, gpus: list[str]) -> bool:
+        """False if another launcher went for the same GPUs at the same moment."""
+        lease = None
         try:
             if self.launch.stays_done(job):
                 self.scheduler.release(job.id)
                 self.progress.job("KEPT", job, "its failed parents failed again")
                 self.scheduler.finish(job.id, succeeded=True)
-                return
+                return True
+            if gpus and self.sharing and not (lease := self.sharing.take(gpus, self.need(job))):
+                self.scheduler.release(job.id)
+                self.scheduler.retry(job.id)
+                return False
             port = free_port({run.port for run in self.running.values()})
             run = Running(self.launch, job, self.launch.next_attempt(job), gpus, port)
-            environment = self.environment | {"CUDA_VISIBLE_DEVICES": ""}
+            environment, aliases = self.environment, list[str]()
             if gpus and self.pool:
-                environment |= {
-                    "CUDA_VISIBLE_DEVICES": self.pool.visible(gpus),
+                aliases = [alias for gpu in gpus for alias in self.pool.gpus[gpu].aliases]
+                environment = environment | {
+                    self.settings.gpu_variable: self.pool.visible(gpus),
                     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+                    "LAUNCHER_LEASE_SCOPE": os.urandom(8).hex(),
                 }
-            run.start(environment, [alias for gpu in gpus if self.pool for alias in self.pool.gpus[gpu].aliases])
+            run.start(environment, aliases, lease)
         except (OSError, Refusal) as error:
             self.scheduler.release(job.id)
             self.give_up(job, self.launch.record_unstarted(job, "failed", f"it could not be started: {error}"))
-            return
+            return True
+        finally:
+            if lease:
+                lease.close()
         self.running[job.id] = run
         self.tries[job.id] += 1
         self.progress.job("LAUNCH", job, _where(gpus) + (f", attempt {run.number}" if run.number > 1 else ""))
+        return True
 
     def ended(self, run: Running) -> None:
         job, attempt = run.job, run.ended
         del self.running[job.id]
         self.scheduler.release(job.id)
-        self.look_s = _FIRST_LOOK_S
+        self.waits.reset()
+        lost = self.lost_among(run.gpus) if attempt and not attempt.succeeded else []
         if attempt:
+            if lost and not attempt.settled:
+                attempt.reason = f"GPU {lost[0]} was lost"
             self.launch.take_in(attempt)
         elif run.stop_by:
             attempt = self.launch.record_unstarted(job, "cancelled", "cancelled")
@@ -182,7 +221,8 @@ class Dispatch:
         if attempt.outcome == "cancelled":
             self.read_cancels()  # the same request may cover the jobs that would start next
         elif not run.stop_by:
-            if self.pool and [gpu for gpu in run.gpus if not self.pool.is_free(gpu) and gpu in self.pool.lost]:
+            if lost:
+                self.retire_lost_gpus()
                 self.tries[job.id] -= 1  # not the job's fault
             if self.tries[job.id] <= job.retries and self.scheduler.fits(job):
                 self.progress.job("RETRY", job, attempt.reason)
@@ -203,6 +243,13 @@ class Dispatch:
     def block_below(self, job: Job, because: str) -> None:
         for blocked in self.scheduler.finish(job.id, succeeded=False):
             self.progress.job("BLOCKED", blocked, f"{job.id} {because}")
+
+    def lost_among(self, gpus: list[str]) -> list[str]:
+        return [gpu for gpu in gpus if self.pool and self.pool.read(gpu).lost]
+
+    def end_jobs_on_lost_gpus(self) -> None:
+        """Such a job may hang instead of failing."""
+        self.kill([run for name, run in self.running.items() if name in self.jobs and self.lost_among(run.gpus)])
 
     def retire_lost_gpus(self) -> bool:
         lost = self.pool.lost & self.scheduler.capacity.gpus.keys() if self.pool else ()
@@ -245,6 +292,14 @@ class Dispatch:
     def kill(self, runs: list[Running]) -> None:
         if runs:
             processes.kill_trees([run.process for run in runs if run.process])
+
+
+def gpu_environment(inherited: Mapping[str, str], variable: str) -> dict[str, str]:
+    """For a job without a GPU. To some versions of ROCm, an empty list means all."""
+    if variable == GPU_VARIABLES[0]:
+        return {**inherited, variable: ""}
+    kept = {name: value for name, value in inherited.items() if name not in GPU_VARIABLES}
+    return kept | {variable: "-1", "LAUNCHER_GPU_VARIABLE": variable}
 
 
 def _where(gpus: list[str]) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from launcher.errors import Refusal, count, notice
 from launcher.executors.local.dispatch import Dispatch
+from launcher.executors.local.leases import WHOLE
 from launcher.executors.local.scheduler import Capacity, Need
 from launcher.executors.local.settings import Settings
 from launcher.launch.intent import Intent
@@ -17,12 +18,14 @@ from launcher.plan.job import ALL_GPUS, Job, Resources
 
 if TYPE_CHECKING:
     from launcher.executors.local.gpus import Pool
+    from launcher.executors.local.sharing import Sharing
 
 
 class LocalExecutor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._pool: Pool | None = None  # the driver is asked only if a job wants a GPU
+        self._sharing: Sharing | None = None
         # Inside a Slurm allocation, what was allocated is all there is.
         self._cpus = settings.cpus or _allocated("SLURM_CPUS_ON_NODE") or len(os.sched_getaffinity(0))
         allocated_mib = _allocated("SLURM_MEM_PER_NODE") or _allocated("SLURM_MEM_PER_CPU") * self._cpus
@@ -35,25 +38,37 @@ class LocalExecutor:
     def check(self, intent: Intent) -> None:
         if not self._pool and any(intent.selected[name].resources.gpus for name in intent.first_attempts):
             from launcher.executors.local.gpus import Pool
+            from launcher.executors.local.sharing import Sharing
 
             self._pool = Pool(self._settings)
+            self._sharing = Sharing(self._pool, self._settings.busy_mib)
             self._gpus = {name: gpu.whole for name, gpu in self._pool.gpus.items()}
         for job in {(job.stage, job.resources): job for job in reversed(intent.may_start())}.values():
             try:
                 self._check(job)
             except Refusal as refusal:
                 raise Refusal(refusal.message, intent.plan.places.get(f"{job.stage}.gpus")) from None
+        if self._sharing and self._settings.fail_when_busy:
+            self._check_not_busy(intent, self._sharing)
+
+    def _check_not_busy(self, intent: Intent, sharing: Sharing) -> None:
+        sharing.own_scripts = {a.process.pid for a in intent.history.live_outside_slurm() if a.process}
+        everything = Need(len(self._gpus), 0, 0)
+        needs = {everything} if self._settings.wait_for_all else {self._need(j.resources) for j in intent.may_start()}
+        for need in needs:
+            sharing.look_again()
+            suited = [gpu for gpu in self._gpus if need.among is None or gpu in need.among]
+            for gpu in suited if need.gpus else ():
+                sharing.room(gpu, need)
+            if len(suited) - len(sharing.obstacles) < need.gpus:
+                reasons = "; ".join(f"GPU {gpu} {obstacle.text}" for gpu, obstacle in sharing.obstacles.items())
+                raise Refusal(f"{reasons}. Nothing was started, as executor.when_busy is fail. Try later, or wait.")
 
     def _check(self, job: Job) -> None:
         wanted, gpus = job.resources, self._need(job.resources).gpus
         why = f" ({self._pool.why_few})" if self._pool and self._pool.why_few else ""
         if wanted.nodes > 1:
             raise Refusal(f"{job.id} needs {wanted.nodes} nodes, and this is one. Use executor=slurm.")
-        if wanted.gpu_type and gpus:
-            raise Refusal(
-                "choosing a local GPU by gpu_type is not available in this version. Choose with executor.gpus, and "
-                f"add sweep.stages.{job.stage}.resources.gpu_type=null."
-            )
         if wanted.gpus and not self._gpus:
             if not wanted.cpu_ok:
                 raise Refusal(
@@ -64,6 +79,13 @@ class LocalExecutor:
         elif gpus > 1 and gpus > (cards := sum(self._gpus.values())):
             mig = " A job can use only one MIG instance." if cards < len(self._gpus) else ""
             raise Refusal(f"{job.id} needs {gpus} GPUs, and can have at most {cards} here{why}.{mig} Ask for fewer.")
+        elif self._pool and (among := self._need(wanted).among) is not None and len(among) < gpus:
+            kind = f' of the type "{wanted.gpu_type}"' * bool(wanted.gpu_type)
+            kind += f" with {wanted.gpu_mem_mib or 0:,} MiB" * bool(wanted.gpu_mem_mib)
+            raise Refusal(
+                f"{job.id} needs {count(gpus, 'GPU')}{kind}, and can have {len(among)} here{why}. The GPUs are: "
+                f"{self._pool.models()}. Change gpu_type or gpu_mem."
+            )
         if (wanted.cpus or 0) > self._cpus:
             notice(
                 f"{job.stage} asks for {wanted.cpus} cores, and gets the {count(self._cpus, 'core')} that there are."
@@ -72,16 +94,30 @@ class LocalExecutor:
             notice(f"{job.stage} asks for {wanted.mem_mib:,} MiB, and gets the {self._mem_mib:,} MiB that there are.")
 
     def _need_for(self, wanted: Resources) -> Need:
-        gpus = 0 if not self._gpus else sum(self._gpus.values()) or 1 if wanted.gpus == ALL_GPUS else wanted.gpus
+        gpus, among = wanted.gpus if self._gpus else 0, None
+        if gpus and self._pool and (wanted.gpu_type or wanted.gpu_mem_mib):
+            among = self._pool.suited(wanted.gpu_type, wanted.gpu_mem_mib)
+        if gpus == ALL_GPUS:
+            gpus = sum(whole for gpu, whole in self._gpus.items() if among is None or gpu in among) or 1
+        share = max(1, int(wanted.gpu_share * WHOLE + 1e-6))
+        share = 0 if wanted.gpu_mem_mib and share == WHOLE else share
         cpus = (0 if gpus else 1) if wanted.cpus is None else wanted.cpus
-        return Need(gpus, min(cpus, self._cpus), min(wanted.mem_mib or 0, self._mem_mib))
+        cpus, mem_mib = min(cpus, self._cpus), min(wanted.mem_mib or 0, self._mem_mib)
+        return Need(gpus, cpus, mem_mib, share, wanted.gpu_mem_mib or 0, among)
 
     def scripts(self, intent: Intent) -> list[str]:
         return []
 
     def run(self, launch: Launch, progress: Progress) -> bool:
         capacity = Capacity(dict(self._gpus), self._cpus, self._mem_mib, self._settings.max_jobs)
-        return Dispatch(launch, progress, self._pool, capacity, lambda job: self._need(job.resources)).run()
+        dispatch = Dispatch(
+            launch, progress, self._settings, self._sharing, capacity, lambda j: self._need(j.resources)
+        )
+        try:
+            return dispatch.run()
+        finally:
+            if self._sharing:
+                self._sharing.wait_for(())
 
 
 def _allocated(variable: str) -> int:

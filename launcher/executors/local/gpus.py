@@ -1,4 +1,4 @@
-"""The pool: which GPUs this launcher may hand out, and whether each is free right now."""
+"""The pool: which GPUs this launcher may hand out."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from launcher.errors import Refusal, listing, notice
 from launcher.executors.local import nvml
-from launcher.executors.local.settings import Settings
+from launcher.executors.local.settings import GPU_VARIABLES, Settings
 
 
 class Gpu(NamedTuple):
@@ -30,15 +30,19 @@ class Gpu(NamedTuple):
 
 class Pool:
     def __init__(self, settings: Settings) -> None:
-        self._busy_mib = settings.busy_mib
-        self.busy: dict[str, str] = {}  # why, for each GPU that was busy when last asked
+        self._variable = variable = settings.gpu_variable
         self.lost: set[str] = set()
         self.why_few = ""
-        try:
-            self._devices: list[nvml.Device] | None = nvml.devices()
-        except nvml.NoDriver as error:
-            self._devices, self.why_few = None, str(error)
-        inherited = os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._devices: list[nvml.Device] | None = None
+        if variable == GPU_VARIABLES[0]:
+            try:
+                self._devices = nvml.devices()
+            except nvml.NoDriver as error:
+                self.why_few = str(error)
+        elif other := next((name for name in GPU_VARIABLES if name != variable and os.environ.get(name)), None):
+            # On AMD one variable counts within what the other leaves, so jobs get only one of them.
+            raise Refusal(f"{other} is set, and would be cleared. Unset it, or set executor.gpu_variable={other}.")
+        inherited = os.environ.get(variable)
         if inherited is None and settings.gpus is None and "SLURM_JOB_ID" in os.environ:
             inherited = ""  # an allocation without GPUs leaves the variable unset, and may still see other jobs'
         allowed = None if inherited is None else self._inherited(inherited)
@@ -51,7 +55,7 @@ class Pool:
         elif allowed is None:
             allowed = [_named(device, by_uuid=False) for device in self._devices or ()]
         else:
-            self.why_few = f'CUDA_VISIBLE_DEVICES is "{inherited}"'
+            self.why_few = f'{variable} is "{inherited}"'
         self.gpus: dict[str, Gpu] = {}
         for gpu in {gpu.aliases: gpu for gpu in allowed}.values():
             if gpu.device and gpu.device.fault:
@@ -86,34 +90,48 @@ class Pool:
         if inside := [gpu for gpu in allowed if any(gpu.aliases == wanted.aliases for wanted in found)]:
             return inside
         raise Refusal(
-            f'GPU {entry} is not in the inherited CUDA_VISIBLE_DEVICES="{inherited}". '
+            f'GPU {entry} is not in the inherited {self._variable}="{inherited}". '
             "Choose among those, by the machine's own numbers, or unset the variable."
         )
 
     def held_by(self, recorded: tuple[str, ...]) -> list[str]:
         return [name for name, gpu in self.gpus.items() if not set(gpu.aliases).isdisjoint(recorded)]
 
-    def is_free(self, name: str) -> bool:
-        """Ask the driver about a GPU that none of our jobs holds."""
-        device = self.gpus[name].device
-        self.busy.pop(name, None)
-        if device is None:
-            return True
+    def read(self, name: str) -> nvml.Reading:
+        if (device := self.gpus[name].device) is None:
+            return nvml.Reading()
         reading = nvml.read(device)
         if reading.lost:
             self.lost.add(name)
-        elif reading.occupied:
-            self.busy[name] = "it takes one process only, and has one"
         elif reading.used_mib is None:
-            notice(f"the driver cannot tell how much memory is used on GPU {name}, so it is taken to be free.")
-        elif reading.used_mib > self._busy_mib:
-            self.busy[name] = f"others use {reading.used_mib:,} MiB of it"
-        return name not in self.busy and name not in self.lost
+            notice(f"the driver cannot tell how much memory is used on GPU {name}, so only leases count there.")
+        return reading
+
+    def suited(self, gpu_type: str | None, mem_mib: int | None) -> frozenset[str]:
+        if gpu_type and self._devices is None:
+            notice(f'with no driver to ask, any GPU is taken to be of the type "{gpu_type}".')
+        return frozenset(
+            name
+            for name, gpu in self.gpus.items()
+            if not (gpu_type and gpu.device and not _is_of_type(gpu.device.model, gpu_type))
+            and not (mem_mib and (self.read(name).total_mib or mem_mib) < mem_mib)
+        )
+
+    def models(self) -> str:
+        sizes = ((gpu.device.model, self.read(name).total_mib) for name, gpu in self.gpus.items() if gpu.device)
+        return listing(dict.fromkeys(model + (f" with {mib:,} MiB" if mib else "") for model, mib in sizes))
 
     def visible(self, names: list[str]) -> str:
-        """The value of CUDA_VISIBLE_DEVICES. CUDA's numbers may shift once a card is lost in mid-run."""
+        """What a job's variable holds. CUDA's numbers may shift once a card is lost in mid-run."""
         devices = [self.gpus[name].device for name in names]
         return ",".join(d.uuid if d and self.lost else name for name, d in zip(names, devices, strict=True))
+
+
+def _is_of_type(model: str, gpu_type: str) -> bool:
+    """Each word of the type is a run of the model's words: a100_80gb fits "A100-SXM4-80GB", and a10 does not."""
+    words = re.findall(r"[a-z0-9]+", model.lower())
+    runs = {"".join(words[start:end]) for start in range(len(words)) for end in range(start + 1, len(words) + 1)}
+    return runs.issuperset(re.findall(r"[a-z0-9]+", gpu_type.lower()))
 
 
 def _named(device: nvml.Device, *, by_uuid: bool) -> Gpu:

@@ -14,12 +14,15 @@ class Device(NamedTuple):
     handle: Any = None
     mig: bool = False
     fault: str = ""  # why no job can use it
+    model: str = ""
 
 
 class Reading(NamedTuple):
     lost: bool = False
     used_mib: int | None = None  # None where the driver cannot tell, as with unified memory or WSL
-    occupied: bool = False  # it takes one process only, and has one
+    total_mib: int | None = None  # less what the driver reserves
+    exclusive: bool = False  # it takes one process only
+    processes: tuple[tuple[int, int], ...] = ()  # pid and MiB. The pid may be of another namespace: never signal it
 
 
 class NoDriver(Exception):
@@ -46,12 +49,17 @@ def _card(index: int) -> list[Device]:
         return [Device(index, "", fault=str(error))]
     if _optional(pynvml.nvmlDeviceGetComputeMode, handle) == pynvml.NVML_COMPUTEMODE_PROHIBITED:
         return [Device(index, uuid, handle, fault="its compute mode is Prohibited")]
+    model = _optional(pynvml.nvmlDeviceGetName, handle) or ""
     if not (_optional(pynvml.nvmlDeviceGetMigMode, handle) or [0])[0]:
-        return [Device(index, uuid, handle)]
+        return [Device(index, uuid, handle, model=model)]
     slots = range(_optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0)
     parts = filter(None, (_optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, slot) for slot in slots))
     named = ((part, _optional(pynvml.nvmlDeviceGetUUID, part)) for part in parts)
-    instances = [Device(index, name, part, mig=True) for part, name in named if name]
+    instances = [
+        Device(index, name, part, mig=True, model=f"{model} {_optional(pynvml.nvmlDeviceGetName, part) or ''}")
+        for part, name in named
+        if name
+    ]
     return instances or [Device(index, uuid, handle, fault="it is in MIG mode and has no instances")]
 
 
@@ -68,13 +76,15 @@ def read(device: Device) -> Reading:
             return Reading(lost=True)
         memory = None
     exclusive = _optional(pynvml.nvmlDeviceGetComputeMode, device.handle) == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
-    return Reading(used_mib=memory and memory.used >> 20, occupied=exclusive and _has_processes(device))
+    used, total = (memory.used >> 20, memory.used + memory.free >> 20) if memory else (None, None)
+    return Reading(False, used, total, exclusive, _processes(device))
 
 
-def _has_processes(device: Device) -> bool:
+def _processes(device: Device) -> tuple[tuple[int, int], ...]:
     # The unversioned call raises something other than NVMLError on an older driver.
     calls = (getattr(pynvml, f"nvmlDeviceGetComputeRunningProcesses_v{version}", None) for version in (3, 2))
-    return any(_optional(call, device.handle) for call in calls if call)
+    found = next(filter(None, (_optional(call, device.handle) for call in calls if call)), ())
+    return tuple((process.pid, (process.usedGpuMemory or 0) >> 20) for process in found)
 
 
 def _optional(call: Callable[..., Any], *arguments: Any) -> Any:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Collection
 
 from launcher.executors.local import processes
+from launcher.executors.local.leases import Hold
 from launcher.launch.launch import Launch
 from launcher.plan.job import Job
 from launcher.rundir.process import Process, identify
@@ -28,7 +29,7 @@ class Running:
         self.abandoned = False  # by `cancel --force`
         self.ended: Attempt | None = None  # None also if the script never recorded its start
 
-    def start(self, environment: dict[str, str], recorded_gpus: list[str]) -> None:
+    def start(self, environment: dict[str, str], recorded_gpus: list[str], lease: Hold | None) -> None:
         # In a session of its own it outlives the launcher and its terminal.
         child = subprocess.Popen(
             ["bash", self.launch.script(self.job), str(self.number), str(self.port), ",".join(recorded_gpus)],
@@ -38,7 +39,10 @@ class Running:
             env=environment,
             cwd="/",
             start_new_session=True,
+            pass_fds=[lease.descriptor] if lease else (),
         )
+        if lease:
+            lease.hand_to(child.pid)
         self.process = identify(child.pid)
         self._watch(child.wait)
 
@@ -88,7 +92,7 @@ class Running:
 
 def free_port(taken: Collection[int | None]) -> int:
     for _ in range(1000):
-        port = random.choice(_PORTS)
+        port = random.SystemRandom().choice(_PORTS)
         with contextlib.suppress(OSError), socket.socket() as probe:
             if port not in taken:
                 probe.bind(("", port))

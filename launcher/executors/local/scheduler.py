@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from launcher.executors.local.leases import WHOLE
+from launcher.executors.local.room import Room
 from launcher.plan.job import Job
 
 
@@ -15,6 +17,13 @@ class Need(NamedTuple):
     gpus: int
     cpus: int
     mem_mib: int
+    share: int = WHOLE  # of each GPU; 0 if only its memory counts
+    gpu_mem_mib: int = 0
+    among: frozenset[str] | None = None  # the GPUs that suit it; None for all
+
+    @property
+    def size(self) -> tuple[int, int, int]:
+        return self.gpus, self.share, self.gpu_mem_mib
 
 
 class Capacity(NamedTuple):
@@ -33,8 +42,10 @@ class _Line(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, jobs: Mapping[str, Job], need: Callable[[Job], Need], capacity: Capacity) -> None:
-        """`jobs` has parents first; a parent that is not among them is done."""
+    def __init__(
+        self, jobs: Mapping[str, Job], need: Callable[[Job], Need], capacity: Capacity, measured: Mapping[str, float]
+    ) -> None:
+        """`jobs` has parents first; a parent that is not among them is done. `measured` has likely durations."""
         self._jobs, self._need, self.capacity = jobs, need, capacity
         self._children: dict[str, list[str]] = {name: [] for name in jobs}
         self.waiting = dict.fromkeys(jobs, 0)  # jobs that are not running or over, and their unfinished parents
@@ -43,24 +54,27 @@ class Scheduler:
                 if parent in jobs:
                     self._children[parent].append(job.id)
                     self.waiting[job.id] += 1
-        self._rank = self._ranks()
+        self._rank = self._ranks(measured)
         self._lines: dict[_Line, list[tuple[int, str]]] = {}
         self._running: dict[str, tuple[str, Need, list[str]]] = {}
         self._per_stage: Counter[str] = Counter()
-        self._held: Counter[str] = Counter()
+        self._held: Counter[str] = Counter()  # shares
+        self._passed: Counter[_Line] = Counter()  # how often a smaller job has started while its head was ready
+        self.wanted: set[str] = set()  # GPUs worth standing in line for, as of the latest `next_start`
+        self.short: list[Job] = []  # a job of each line that was then short of GPUs
         self._cpus = self._mem_mib = 0
         for name, parents in self.waiting.items():
             if not parents:
                 self._line_up(name)
 
-    def _ranks(self) -> dict[str, int]:
-        """Longest remaining chain first, by `time` where jobs have one; then the job that needs more GPUs."""
-        times = [job.resources.time_s for job in self._jobs.values() if job.resources.time_s]
-        usual = statistics.median(times) if times else 1
+    def _ranks(self, measured: Mapping[str, float]) -> dict[str, int]:
+        """Longest remaining chain first; then the job that needs more GPUs."""
+        times = {name: time for name, job in self._jobs.items() if (time := measured.get(name, job.resources.time_s))}
+        usual = statistics.median(times.values()) if times else 1
         chain: dict[str, float] = {}
         for job in reversed(list(self._jobs.values())):
             below = max([chain[child] for child in self._children[job.id]], default=0)
-            chain[job.id] = (job.resources.time_s or usual) + below
+            chain[job.id] = times.get(job.id, usual) + below
         order = sorted(self._jobs, key=lambda name: (-chain[name], -self._need(self._jobs[name]).gpus))
         return {name: rank for rank, name in enumerate(order)}
 
@@ -75,34 +89,55 @@ class Scheduler:
                 heapq.heappop(line)
             if not line:
                 del self._lines[key]
-        return sorted(self._lines, key=lambda key: self._lines[key][0])
+        # A line that has been passed as often as there are GPUs goes to the front.
+        patience = max(1, len(self.capacity.gpus))
+        return sorted(self._lines, key=lambda key: (self._passed[key] < patience, self._lines[key][0]))
 
-    def next_start(self, is_free: Callable[[str], bool]) -> tuple[Job, list[str]] | None:
+    def next_start(self, room: Callable[[str, Need], Room]) -> tuple[Job, list[str]] | None:
         """Take the first job that fits. One that is short of something keeps those behind it from taking it."""
         capacity = self.capacity
+        self.wanted, self.short = set(), []
         if capacity.max_jobs and len(self._running) >= capacity.max_jobs:
             return None
-        idle: list[str] | None = None
         cpus, mem_mib = capacity.cpus - self._cpus, capacity.mem_mib - self._mem_mib
-        for line in self._heads():
+        saved: set[str] = set()
+        for line in (lines := self._heads()):
             need, gpus = line.need, list[str]()
             if line.max_parallel and self._per_stage[line.stage] >= line.max_parallel:
                 continue
-            if need.gpus:
-                idle = [g for g in capacity.gpus if not self._held[g] and is_free(g)] if idle is None else idle
-                gpus = [gpu for gpu in idle if need.gpus == 1 or capacity.gpus[gpu]][: need.gpus]
-                if len(gpus) < need.gpus:
-                    # Saving up is of use only if our own jobs hold the rest; others may never let go.
-                    if len(gpus) + sum(whole for g, whole in capacity.gpus.items() if self._held[g]) >= need.gpus:
-                        idle = [gpu for gpu in idle if gpu not in gpus]
-                    continue
+            if need.gpus and not (gpus := self._choose(line, room, saved)):
+                continue
             if need.cpus > max(cpus, 0) or need.mem_mib > max(mem_mib, 0):
                 cpus, mem_mib = cpus - need.cpus, mem_mib - need.mem_mib
                 continue
             job = self._jobs[heapq.heappop(self._lines[line])[1]]
             self.hold(job, gpus)
+            self._passed.update(other for other in lines if gpus and other.need.size > need.size)
+            del self._passed[line]
             return job, gpus
         return None
+
+    def _choose(self, line: _Line, room: Callable[[str, Need], Room], saved: set[str]) -> list[str]:
+        """GPUs for the head of `line`. If there are too few, the likeliest are `saved` from the lines behind it."""
+        need = line.need
+        rooms = {
+            gpu: Room.LEASED if self._held[gpu] + (need.share or 1) > WHOLE else room(gpu, need)
+            for gpu in self.suited(need)
+            if gpu not in saved
+        }
+        best = sorted(rooms, key=lambda gpu: (rooms[gpu], self._held[gpu] * (rooms[gpu] is Room.LEASED)))[: need.gpus]
+        worst = rooms[best[-1]] if len(best) == need.gpus else Room.BUSY
+        if worst < Room.LEASED:
+            return best
+        self.short.append(self._jobs[self._lines[line][0][1]])
+        if worst is Room.LEASED:  # saving up is of no use while it waits for people who may never let go
+            saved.update(best)
+            self.wanted.update(gpu for gpu in rooms if rooms[gpu] is not Room.BUSY)
+        return []
+
+    def suited(self, need: Need) -> list[str]:
+        cards = self.capacity.gpus
+        return [gpu for gpu in cards if (need.gpus == 1 or cards[gpu]) and (need.among is None or gpu in need.among)]
 
     def hold(self, job: Job, gpus: list[str]) -> None:
         """Count a job as running, whether or not it is one of ours."""
@@ -120,7 +155,7 @@ class Scheduler:
         self._cpus += sign * need.cpus
         self._mem_mib += sign * need.mem_mib
         for gpu in gpus:
-            self._held[gpu] += sign
+            self._held[gpu] += sign * (need.share or 1)
 
     def retry(self, name: str) -> None:
         self.waiting[name] = 0
@@ -151,5 +186,4 @@ class Scheduler:
         return [self._jobs[name] for name in self.waiting if not self.fits(self._jobs[name])]
 
     def fits(self, job: Job) -> bool:
-        gpus = self._need(job).gpus
-        return gpus <= (len(self.capacity.gpus) if gpus == 1 else sum(self.capacity.gpus.values()))
+        return self._need(job).gpus <= len(self.suited(self._need(job)))

@@ -10,8 +10,8 @@ from launcher.executors.settings import Section
 from launcher.sweep import convert, schema
 from launcher.sweep.values import Value, words
 
-_KEYS = ("kind", "gpus", "busy_mib", "cpus", "mem", "max_jobs")
-_NOT_AVAILABLE = ("when_busy", "wait_for_all")
+_KEYS = ("kind", "gpus", "busy_mib", "cpus", "mem", "max_jobs", "when_busy", "wait_for_all", "gpu_variable")
+GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
 class Settings(NamedTuple):
@@ -21,13 +21,13 @@ class Settings(NamedTuple):
     cpus: int | None = None
     mem_mib: int | None = None
     max_jobs: int | None = None
+    fail_when_busy: bool = False
+    wait_for_all: bool = False
+    gpu_variable: str = GPU_VARIABLES[0]
 
 
 def read_settings(section: Section) -> Settings:
     node, read = section.node, section.read
-    for key in _NOT_AVAILABLE:
-        if key in node:
-            raise Refusal(f'"{key}" is not available in this version. Remove it.', node[key].place)
     for key in ("partition", "account", "qos", "gpu_types"):
         if key in node:
             fix = 'Add executor=slurm or, in a profile, start the file with "defaults: [slurm, _self_]".'
@@ -41,6 +41,9 @@ def read_settings(section: Section) -> Settings:
         read("cpus", convert.whole(1)),
         read("mem", convert.memory_mib),
         read("max_jobs", convert.whole(1)),
+        read("when_busy", convert.choice("wait", "fail")) == "fail",
+        bool(read("wait_for_all", convert.boolean)),
+        read("gpu_variable", convert.choice(*GPU_VARIABLES)) or GPU_VARIABLES[0],
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import queue
 
 from launcher import executors
-from launcher.errors import Refusal, count, notice
+from launcher.errors import Refusal, count, listing, notice
 from launcher.executors.slurm import checks
 from launcher.executors.slurm.batches import Drafter
 from launcher.executors.slurm.commands import SlurmError
@@ -41,6 +41,8 @@ class SlurmExecutor:
                 raise refusal.at(intent.plan.places[f"{job.stage}.gpus"]) from None
         if not jobs:
             return
+        if packed := [job.stage for job in jobs if job.resources.gpu_share < 1 or job.resources.gpu_mem_mib]:
+            notice(f"Slurm gives out whole GPUs, so each job of {listing(dict.fromkeys(packed))} gets one to itself.")
         with_arrays = len(jobs) >= ARRAYS_FROM if self.settings.arrays is None else self.settings.arrays
         self.array_size = 1001 if with_arrays else 1  # Slurm's default, for a plan made where it cannot be asked
         checks.check_machine(intent.plan, intent.history.layout.path, submitit=self.settings.through_submitit)

@@ -190,8 +190,16 @@ def test_work_outlives_a_killed_launcher_and_its_gpus_stay_taken(project, gpus, 
     assert len(project.lines("started")) == 4
 
 
-@pytest.mark.parametrize(("resource", "message"), [({"nodes": 2}, "executor=slurm"), ({"gpu_type": "a100"}, "=null")])
-def test_what_only_slurm_can_give_is_refused(project, gpus, resource, message):
+@pytest.mark.parametrize(
+    ("resource", "message"),
+    [
+        ({"nodes": 2}, "executor=slurm"),
+        ({"gpu_type": "a100"}, "The GPUs are: Fake GPU with 24,576 MiB"),
+        ({"gpu_mem": "30G"}, "with 30,720 MiB"),
+        ({"gpus": 1.5}, "a fraction below 1"),
+    ],
+)
+def test_what_this_machine_cannot_give_is_refused(project, gpus, resource, message):
     gpus("gpu")
     sweep_of(project, 1, **resource)
     assert message in project.launch().stderr

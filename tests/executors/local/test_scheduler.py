@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from launcher.executors.local.room import Room
 from launcher.executors.local.scheduler import Capacity, Need, Scheduler
 from launcher.plan.job import Job, Resources
 
@@ -39,6 +40,10 @@ def expected_states(jobs, failing):
     return states
 
 
+def free(gpus):
+    return lambda gpu, _: Room.EMPTY if gpu in gpus else Room.BUSY
+
+
 def need(job):
     return Need(job.resources.gpus, job.resources.cpus or 0, job.resources.mem_mib or 0)
 
@@ -47,10 +52,10 @@ def need(job):
 @given(st.randoms(use_true_random=True), st.integers(1, 40))
 def test_every_job_runs_once_after_its_parents_and_within_every_limit(rng, size):
     jobs, failing = random_graph(rng, size)
-    scheduler = Scheduler(jobs, need, Capacity(dict.fromkeys("0123", True), 3, 130, max_jobs=4))
+    scheduler = Scheduler(jobs, need, Capacity(dict.fromkeys("0123", True), 3, 130, max_jobs=4), {})
     running, states = {}, {}
     while scheduler.waiting or running:
-        while found := scheduler.next_start(lambda gpu: gpu != "3"):
+        while found := scheduler.next_start(free("012")):
             job, gpus = found
             assert job.id not in states
             assert all(parent in states for parent in job.after)
@@ -75,13 +80,13 @@ def test_every_job_runs_once_after_its_parents_and_within_every_limit(rng, size)
 def test_the_longest_remaining_chain_goes_first(times, first):
     after = {"lone": (), "head": (), "tail": ("head",)}
     jobs = {n: Job(n, n, {}, "", after=after[n], resources=Resources(1, time_s=times.get(n))) for n in after}
-    assert Scheduler(jobs, need, Capacity({"0": True}, 1, 1)).next_start(lambda _: True)[0].id == first
+    assert Scheduler(jobs, need, Capacity({"0": True}, 1, 1), {}).next_start(free("0"))[0].id == first
 
 
 def test_no_gpu_is_saved_up_for_a_job_that_waits_on_somebody_elses():
     jobs = {name: Job(name, name, {}, "", resources=Resources(gpus)) for name, gpus in (("big", 2), ("small", 1))}
-    scheduler = Scheduler(jobs, need, Capacity({"0": True, "1": True}, 1, 1))
-    assert scheduler.next_start(lambda gpu: gpu == "1") == (jobs["small"], ["1"])
+    scheduler = Scheduler(jobs, need, Capacity({"0": True, "1": True}, 1, 1), {})
+    assert scheduler.next_start(free("1")) == (jobs["small"], ["1"])
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -135,3 +135,10 @@ def test_any_text_survives_as_an_options_value(project, slurm):
         slurm_id = slurm.run("sbatch", "--parsable", str(project.path / "job.sh")).strip()
         assert slurm.run("squeue", "-h", "-j", slurm_id, "-o", "%k") == f"{text}\n"
         assert stated_options(project.read("job.sh"))["comment"] == text
+
+
+def test_a_fraction_of_a_gpu_rounds_up_with_a_notice(project, slurm):
+    project.sweep(run="true", resources={"gpus": 0.25})
+    outcome = project.cli("plan", "+sweep=s", "executor=slurm", "--scripts")
+    assert "--gres=gpu:1\n" in outcome.stdout
+    assert "Slurm gives out whole GPUs" in outcome.stderr

@@ -1,14 +1,13 @@
 """Submission against limits, lost answers, crashes and a controller that is away."""
 
 import os
-import pwd
 import shutil
 import signal
 import tempfile
 
 import pytest
 
-from tests.support.project import Project, hold, wait_for
+from tests.support.project import Project, as_user, hold, wait_for
 
 SLURM = "executor=slurm"
 TIMED_OUT = "echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2; exit 1"
@@ -226,12 +225,8 @@ def test_odd_names_and_paths_stay_text(project, slurm, arrays):
 
 
 def test_a_user_who_is_not_root_can_submit_chain_retry_and_cancel(plain_cluster):
-    user = pwd.getpwnam("nobody")
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, Project(folder) as project, plain_cluster.serving(project):
-        os.chown(folder, user.pw_uid, user.pw_gid)
-        # Leave to read any file, as the interpreter may lie in root's home. Slurm, and every write, see the user.
-        reading = [f"--{kind}-caps=+dac_read_search" for kind in ("inh", "ambient")]
-        project.prefix = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups", *reading]
+        as_user(project, "nobody")
         stages = {
             "a": {"over": "i", "run": "test $LAUNCHER_ATTEMPT = 2 || kill -KILL $$", "retries": 1},
             "b": {"over": "i", "after": "a", "run": "id -un >> who"},

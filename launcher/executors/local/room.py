@@ -1,0 +1,55 @@
+"""Whether a job fits on one GPU, given its leases and what the driver shows. Pure."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from launcher.executors.local.leases import WHOLE, Entry
+
+
+class Room(enum.IntEnum):
+    """In order of preference."""
+
+    BESIDE = 0  # it fits beside other jobs, which keeps a whole card free
+    EMPTY = 1
+    LEASED = 2  # it will fit once jobs of some launcher have ended
+    BUSY = 3  # somebody without a lease is in the way, and may never leave
+
+
+class Use(NamedTuple):
+    """A card's memory, in MiB."""
+
+    total: int
+    used: int
+    leased: int = 0  # by processes that are known to be leased jobs'
+    foreign: int = 0  # by processes that are known not to be
+
+
+def foreign_mib(use: Use, leases: Sequence[Entry]) -> int:
+    """What people without a lease use. The driver does not always say whose memory is, as in a container. That part
+    counts as the leased jobs', up to what they were promised, less what was there before they started."""
+    if not leases:
+        return use.used
+    before = min(use.used - use.leased, max(lease.foreign_mib for lease in leases))
+    return max(use.foreign, before, use.used - max(use.leased, _promised(use, leases)))
+
+
+def _promised(use: Use, leases: Sequence[Entry]) -> int:
+    return sum(max(lease.mem_mib, lease.share * use.total // WHOLE) for lease in leases)
+
+
+def room(share: int, mem_mib: int, use: Use | None, leases: Sequence[Entry], busy_mib: int) -> Room:
+    """A job that states its memory fits wherever that is free. Any other needs a card that is not busy."""
+    taken = sum(lease.share for lease in leases)
+    full = bool(leases) and (WHOLE in (share, *(lease.share for lease in leases)) or taken + share > WHOLE)
+    if use is None:
+        return Room.LEASED if full else Room.BESIDE if leases else Room.EMPTY
+    foreign, wanted = foreign_mib(use, leases), max(mem_mib, share * use.total // WHOLE)
+    if foreign + wanted > use.total if mem_mib else foreign > busy_mib:
+        return Room.BUSY
+    committed = max(_promised(use, leases), use.used - foreign) + (foreign if mem_mib else 0)
+    if full or (leases and committed + wanted > use.total):
+        return Room.LEASED
+    return Room.BESIDE if leases else Room.EMPTY

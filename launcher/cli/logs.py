@@ -1,18 +1,22 @@
-"""`logs JOB`: print a job's log."""
+"""`logs JOB`: print a job's log, and those of its ranks."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import shutil
 import sys
 import time
+from collections.abc import Iterator
 
 from launcher.cli.arguments import Arguments
 from launcher.errors import Refusal, listing, notice
 from launcher.launch.picture import known_jobs, picture
 from launcher.launch.target import Target
+from launcher.plan.job import Job
 from launcher.plan.selection import select
+from launcher.rundir.layout import Layout
 from launcher.rundir.lock import holder
 from launcher.views.output import Output
 from launcher.views.text import log_end
@@ -29,12 +33,16 @@ def main(arguments: Arguments, output: Output) -> int:
     exact = set(arguments.only) if jobs.keys() >= set(arguments.only) else None
     chosen = exact or (select(jobs, arguments.only, "logs") if arguments.only else set(jobs))
     paths = {name: history.layout.log(name) for name in jobs if name in chosen}
+    ranked = [job for name in paths if (job := jobs[name]).mode and job.mode.kind == "ranks"]
     if output.as_json:
         if arguments.follow:
             raise Refusal("--json prints one object, so it cannot follow a log. Drop one of the two flags.")
-        output.document({"jobs": [{"id": n, "log": path, "lines": log_end(path, 100)} for n, path in paths.items()]})
+        entries = {name: {"id": name, **_entry(path)} for name, path in paths.items()}
+        for job in ranked:
+            entries[job.id]["ranks"] = [{"rank": n, **_entry(path)} for n, path in _rank_logs(job, history.layout)]
+        output.document({"jobs": list(entries.values())})
         return 0
-    printer = _Printer(paths)
+    printer = _Printer(paths, ranked, history.layout)
     printer.print_news()
     look_at = 0.0
     while arguments.follow:
@@ -51,6 +59,20 @@ def main(arguments: Arguments, output: Output) -> int:
     return 0
 
 
+def _entry(path: str) -> dict[str, object]:
+    return {"log": path, "lines": log_end(path, 100)}
+
+
+def _rank_logs(job: Job, layout: Layout) -> Iterator[tuple[int, str]]:
+    """Those that exist. Under `gpus: all` the plan does not say how many ranks there are."""
+    planned = job.mode.per_node(job.resources) * job.resources.nodes if job.mode else 0
+    for rank in itertools.count():
+        if os.path.exists(path := layout.rank_log(job.id, rank)):
+            yield rank, path
+        elif rank >= planned:
+            return
+
+
 def _any_unfinished(target: Target, names: set[str]) -> bool:
     driven = holder(target.layout).process is not None
     history = target.history()
@@ -62,16 +84,19 @@ def _any_unfinished(target: Target, names: set[str]) -> bool:
 class _Printer:
     """Copies bytes as they are, like `cat`. With several logs, a heading marks each switch."""
 
-    def __init__(self, paths: dict[str, str]) -> None:
+    def __init__(self, paths: dict[str, str], ranked: list[Job], layout: Layout) -> None:
         self._paths = paths
+        self._ranked, self._layout = ranked, layout
         self._current: str | None = None
         self.offsets: dict[str, int] = {}
 
     def print_news(self) -> None:
-        for name, path in self._paths.items():
+        ranks = {f"{job.id}, rank {n}": path for job in self._ranked for n, path in _rank_logs(job, self._layout)}
+        paths = ranks | self._paths  # a job's own log ends with its outcome, so it comes last
+        for name, path in paths.items():
             with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
                 if os.fstat(file.fileno()).st_size > file.seek(self.offsets.setdefault(name, 0)):
-                    if len(self._paths) > 1 and name != self._current:
+                    if len(paths) > 1 and name != self._current:
                         sys.stdout.buffer.write(f"==> {name} <==\n".encode())
                     self._current = name
                     shutil.copyfileobj(file, sys.stdout.buffer)

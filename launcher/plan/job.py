@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from launcher.errors import Place
 
@@ -25,7 +26,7 @@ class Output(NamedTuple):
 
 class Resources(NamedTuple):
     gpus: int = 0  # or ALL_GPUS
-    cpus: int | None = None
+    cpus: int | None = None  # on each node, for all the processes of a mode
     mem_mib: int | None = None
     time_s: int | None = None
     cpu_ok: bool = False
@@ -33,6 +34,28 @@ class Resources(NamedTuple):
     nodes: int = 1
     gpu_share: float = 1.0  # of each of its GPUs
     gpu_mem_mib: int | None = None  # on each of its GPUs
+
+
+class Mode(NamedTuple):
+    kind: str
+    procs: int | None = None  # on each node; None for one per GPU
+    parallel: bool = True
+    prefix: str = ""  # bash, with {proc_rank} and the like still in it
+    mca: dict[str, str] | None = None
+    env: dict[str, str] | None = None
+
+    def per_node(self, resources: Resources) -> int:
+        """With `gpus: all` only the running job can tell, and this says 1."""
+        return self.procs or max(math.ceil(resources.gpus), 1)
+
+    def at_once(self, resources: Resources) -> int:
+        return self.per_node(resources) if self.parallel else 1
+
+
+def set_fields(value: Output | Resources | Mode) -> dict[str, Any]:
+    """Those that differ from their defaults, so that a new field changes nothing that was recorded."""
+    defaults = value._field_defaults
+    return {name: item for name, item in zip(value._fields, value, strict=True) if defaults.get(name, ()) != item}
 
 
 @dataclass(slots=True)
@@ -54,6 +77,7 @@ class Job:
     resources: Resources = Resources()  # noqa: RUF009  (immutable)
     max_parallel: int | None = None
     slurm: Options = field(default_factory=dict)
+    mode: Mode | None = None
     uses_dir: bool = False  # `job.dir` must exist before the command starts
 
     after: tuple[str, ...] = ()  # ids of the parents

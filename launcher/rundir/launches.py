@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from launcher.errors import Place, Refusal
 from launcher.files.atomic import replace_file
 from launcher.files.text import shown
-from launcher.plan.job import Job, Output, Resources, ResultsSpec
+from launcher.plan.job import Job, Mode, Output, Resources, ResultsSpec, set_fields
 from launcher.rundir.layout import Layout, names_in
 from launcher.rundir.records import read_lines
 from launcher.sweep.request import Request
@@ -90,15 +90,12 @@ def _job_data(job: Job) -> dict[str, Any]:
     data = {"id": job.id, "stage": job.stage, "params": job.params, "command": job.command}
     data |= {name: value for name, default in _DEFAULTS.items() if (value := getattr(job, name)) != default}
     if job.outputs:
-        data["outputs"] = {name: _set_fields(output) for name, output in job.outputs.items()}
+        data["outputs"] = {name: set_fields(output) for name, output in job.outputs.items()}
     if "resources" in data:
-        data["resources"] = _set_fields(job.resources)
+        data["resources"] = set_fields(job.resources)
+    if job.mode:
+        data["mode"] = set_fields(job.mode)
     return data
-
-
-def _set_fields(value: Output | Resources) -> dict[str, Any]:
-    defaults = value._field_defaults
-    return {name: item for name, item in zip(value._fields, value, strict=True) if defaults.get(name, ()) != item}
 
 
 def _job(data: dict[str, Any]) -> Job:
@@ -109,6 +106,8 @@ def _job(data: dict[str, Any]) -> Job:
         data["outputs"] = {name: Output(**output) for name, output in data["outputs"].items()}
     if "resources" in data:
         data["resources"] = Resources(**data["resources"])
+    if "mode" in data:
+        data["mode"] = Mode(**data["mode"])
     return Job(**data)
 
 

@@ -42,6 +42,9 @@ class Layout:
     def log(self, job_id: str) -> str:
         return f"{self.path}/logs/{job_id}.log"
 
+    def rank_log(self, job_id: str, rank: int | str) -> str:
+        return f"{self.path}/logs/{job_id}.rank{rank}.log"
+
     def script(self, job_id: str, launch: int) -> str:
         return f"{self.path}/scripts/{job_id}.{launch}.sh"
 

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import re
+import sys
 from collections.abc import Mapping
 
-from launcher.plan.job import THIS_LAUNCH, Job, Plan
+from launcher.plan.job import THIS_LAUNCH, Job, Mode, Plan
 from launcher.rundir.layout import Layout
 from launcher.script.quoting import quote
 
 GRACE_S = 10  # between SIGTERM and SIGKILL
 _CHECKPOINT_REQUEUES = 3  # as in submitit
+# What torchrun itself takes as a program: a Python file, or -m and a module.
+_PYTHON_PROGRAM = re.compile(r"""(?:[^\s'"=#]|'[^']*'|"[^"]*"|(?<=/)[\w.-]*=)*\.py['"]?(?![^\s;&|])|-m\s""")
 _TOOLS = {
     "module": 'for f in /etc/profile.d/{modules,*lmod}.sh; do type module &>/dev/null || . "$f" 2>/dev/null || :; done',
     "conda activate": 'declare -F conda >/dev/null || eval "$("${CONDA_EXE:-conda}" shell.bash hook 2>/dev/null)"',
@@ -58,13 +62,13 @@ def job_script(
         f"_run_dir={quote(layout.path)}\n"
         f"_launch={launch} _first_attempt={first_attempts.get(job.id, 1)} _digest={job.digest} _outline={job.outline}\n"
         f"_limit_s={job.resources.time_s or 0} _grace_s={GRACE_S} _success={job.success}"
-        f" _traps_usr1={int('USR1' in job.command + job.setup)}\n"
+        f" _traps_usr1={int(not job.mode and 'USR1' in job.command + job.setup)}\n"
         f"_folders={_array([quote(folder) for folder in dict.fromkeys(folders)])}\n"
         f"_config={_array(config)}\n"
         f"_outputs={_array(outputs)}\n"
         f"_done_parents={quote(finished)}\n"
         f"_awaited_parents={_array(awaited)}\n"
-        f"{_command(job, plan)}{body}"
+        f"{_command(job, plan, layout)}{body}"
     ).replace(f"/snapshots/{THIS_LAUNCH}", f"/snapshots/{launch}")
 
 
@@ -93,14 +97,51 @@ def _array(rows: list[str]) -> str:
     return "(" + " ".join(rows) + ")" if len(rows) < 2 else "(\n    " + "\n    ".join(rows) + "\n)"
 
 
-def _command(job: Job, plan: Plan) -> str:
+def _command(job: Job, plan: Plan, layout: Layout) -> str:
     """The user's text goes to a bash of its own, as a here-document: unchanged, and of any length."""
     lines = [f"cd -- {quote(plan.path(job.cwd or '.'))}"]
     lines += [f"export {name}={quote(value)}" for name, value in job.env.items()]
     lines += [_with_tools(job.setup), ""] if job.setup else []
-    lines.append(job.command if job.shell else f"exec -- {job.command}")
-    text = "\n".join(lines)
-    end = "END_OF_COMMAND"
+    first = ""
+    if job.mode:
+        # Other nodes must be able to read it, so the attempt writes it out.
+        first = (
+            "    export LAUNCHER_MODE_SCRIPT=$_run_dir/scripts/$_id.$_attempt.mode.sh LAUNCHER_SLURM_ID=$_slurm_id\n"
+            f'    cat >"$LAUNCHER_MODE_SCRIPT" {_here("END_OF_MODE", _mode_script(job, job.mode, plan, layout))}'
+        )
+        before, after = _template("handover.sh")
+        lines = [before.partition("\n")[2], *lines, after]
+    else:
+        lines.append(job.command if job.shell else f"exec -- {job.command}")
+    text = _here("END_OF_COMMAND", "\n".join(lines))
+    return f'_command() {{\n{first}    exec "$BASH" -e -o pipefail /dev/fd/9 9{text}}}\n'
+
+
+def _here(end: str, text: str) -> str:
     while end in text:
         end += "_"
-    return f"_command() {{\n    exec \"$BASH\" -e -o pipefail /dev/fd/9 9<<'{end}'\n{text}\n{end}\n}}\n"
+    return f"<<'{end}'\n{text}\n{end}\n"
+
+
+def _mode_script(job: Job, mode: Mode, plan: Plan, layout: Layout) -> str:
+    wanted = job.resources
+    is_python = mode.kind == "torchrun" and not job.call and bool(_PYTHON_PROGRAM.match(job.command))
+    command = "exec -- " * (not job.shell) + '"$_python" -u ' * is_python + job.command
+    options = [f"--mca {name} {quote(value)}" for name, value in (mode.mca or {}).items()]
+    options += [f"-x {name}={quote(value)}" for name, value in (mode.env or {}).items()]
+    outputs = [quote(plan.path(output.path)) for output in job.outputs.values() if not output.optional]
+    head, body = _template("mode.sh")
+    return (
+        f"{head}_kind={mode.kind} _procs={mode.procs or 0} _parallel={int(mode.parallel)}\n"
+        f"_wanted_nodes={wanted.nodes} _wanted_gpus={math.ceil(wanted.gpus)}"
+        f" _cpus={(wanted.cpus or 0) // mode.at_once(wanted)} _grace_s={GRACE_S}\n"
+        f"_is_call={int(bool(job.call))} _is_python={int(is_python)}"
+        f" _traps_usr1={int('USR1' in job.command + job.setup)}\n"
+        f"_python={quote(sys.executable)}\n"
+        f"_rank_logs={quote(layout.rank_log(job.id, '').removesuffix('.log'))}\n"
+        f"_outputs={_array(outputs)}\n"
+        f"_mpi_options={_array(options)}\n"
+        f"_prefix={quote(mode.prefix)}\n"
+        f"_command={quote(command)}\n"
+        f"{body}"
+    )

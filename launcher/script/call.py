@@ -23,7 +23,9 @@ CHECKPOINTED = 85  # batch.sh requeues a job that exits with this after its warn
 def main(name: str, result_file: str, job_dir: str) -> None:
     sys.path[0] = os.getcwd()
     text = sys.stdin.read()
-    saved = os.path.join(job_dir, f"checkpoint-{hashlib.sha256((name + text).encode()).hexdigest()[:12]}.pkl")
+    rank = os.environ.pop("LAUNCHER_CALL_RANK", "")  # under a mode, each process has a checkpoint of its own
+    digest = hashlib.sha256((name + text).encode()).hexdigest()[:12]
+    saved = os.path.join(job_dir, f"checkpoint-{digest}{rank and f'.rank{rank}'}.pkl")
     if os.path.exists(saved):
         with open(saved, "rb") as file:
             function, args, kwargs = pickle.load(file)
@@ -37,7 +39,8 @@ def main(name: str, result_file: str, job_dir: str) -> None:
     sys.argv[:] = [name]
     result = function(*args, **kwargs)
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-    _write(result_file, (json.dumps(_plain(result), indent=2) + "\n").encode())
+    if rank in ("", "0"):
+        _write(result_file, (json.dumps(_plain(result), indent=2) + "\n").encode())
     with contextlib.suppress(FileNotFoundError):
         os.unlink(saved)
 

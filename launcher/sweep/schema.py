@@ -11,9 +11,10 @@ from launcher.files.yamltree import Items, Mapping, Node, Scalar, is_null, merge
 SWEEP_KEYS = ("description", "vars", "axes", "common", "stages", "root", "results", "snapshot")
 STAGE_KEYS = (
     *("over", "when", "enabled", "like", "id", "vars", "run", "config", "after", "inputs", "outputs"),
-    *("success", "retries", "resources", "max_parallel", "env", "setup", "cwd", "call", "args", "slurm"),
+    *("success", "retries", "resources", "max_parallel", "env", "setup", "cwd", "call", "args", "slurm", "mode"),
 )
 RESOURCE_KEYS = ("gpus", "cpus", "mem", "time", "nodes", "cpu_ok", "gpu_type", "gpu_mem")
+MODE_KEYS = ("kind", "procs", "parallel", "prefix", "mca", "env")
 AFTER_KEYS = ("stage", "at", "as", "any", "all", "optional", "default")
 OUTPUT_KEYS = ("path", "min_files", "min_bytes", "local", "optional")
 RESULTS_KEYS = ("from", "metrics", "across", "key", "file")
@@ -21,10 +22,11 @@ RESULTS_KEYS = ("from", "metrics", "across", "key", "file")
 # Names that the language reserves, so that nobody takes them for working or for mistyped.
 _NOT_AVAILABLE: dict[tuple[str, ...], tuple[str, ...]] = {
     SWEEP_KEYS: ("on_finish",),
-    STAGE_KEYS: ("mode", "container", "host"),
+    STAGE_KEYS: ("container", "host"),
 }
 _MISPLACED = {
     **{key: f"It belongs under resources: {{{key}: ...}}." for key in RESOURCE_KEYS},
+    **{key: f"It belongs under mode: {{kind: ..., {key}: ...}}." for key in ("procs", "prefix", "mca")},
     **dict.fromkeys(("cmd", "command", "script", "shell"), 'A stage\'s command is its "run".'),
     **dict.fromkeys(("needs", "depends", "depends_on", "deps"), 'A stage\'s parents are its "after".'),
     **{key: f"Set it on the command line ({key}=...), or in conf/config.yaml." for key in ("run_dir", "executor")},
@@ -46,6 +48,8 @@ def fixed_keys(path: tuple[str, ...]) -> tuple[str, ...] | None:
                     return STAGE_KEYS
                 case ["resources"]:
                     return RESOURCE_KEYS
+                case ["mode"]:
+                    return MODE_KEYS
                 case ["after"] | ["after", _]:
                     return AFTER_KEYS
                 case ["outputs", _]:
@@ -99,6 +103,11 @@ def check_names(names: Mapping, reserved: Iterable[str] = ()) -> Mapping:
     return names
 
 
+def long_mode(node: Node) -> Mapping:
+    """`mode: x` is short for `mode: {kind: x}`."""
+    return Mapping(node.place, {"kind": node})
+
+
 def merged_stages(sweep: Mapping) -> dict[str, Mapping]:
     """Each stage over the one that it is `like`, or else over `common`."""
     written = section(sweep, "stages")
@@ -118,6 +127,9 @@ def merged_stages(sweep: Mapping) -> dict[str, Mapping]:
             chain.append(other)
         stage: Node = common
         for link in reversed(chain):
+            assert isinstance(stage, Mapping)
+            if isinstance(mode := given(stage, "mode"), Scalar) and isinstance(stages[link].get("mode"), Mapping):
+                stage = Mapping(stage.place, {**stage, "mode": long_mode(mode)})
             stage = merge(stage, stages[link], null_removes=True)
         assert isinstance(stage, Mapping)
         merged[name] = stage

@@ -10,7 +10,7 @@ from launcher.errors import count
 from launcher.files.text import shown
 from launcher.launch.intent import Intent
 from launcher.launch.picture import Standing
-from launcher.plan.job import THIS_LAUNCH, Job
+from launcher.plan.job import THIS_LAUNCH, Job, set_fields
 from launcher.plan.verdict import Action
 from launcher.views.text import columns, printable
 
@@ -33,6 +33,7 @@ def document(intent: Intent, standings: dict[str, Standing]) -> dict[str, Any]:
             "params": job.params,
             "swept": job.swept,
             "command": job.command.replace(THIS_LAUNCH, str(intent.history.next_launch)),
+            **({"mode": set_fields(job.mode)} if job.mode else {}),
             "after": job.after,
             "outputs": {key: intent.plan.path(output.path) for key, output in job.outputs.items()},
             "state": standings[name].state,
@@ -65,6 +66,7 @@ def overview(intent: Intent) -> str:
             lines += [f"\n{name} runs {count(len(these), 'job')}:"]
             lines += [f"  {job.id}  {intent.verdicts[job.id].reason}" for job in these[:_MOST_LISTED]]
             lines += [f"  and {len(these) - _MOST_LISTED:,} more"] * (len(these) > _MOST_LISTED)
+            lines += [f"  mode: {line}" for line in _mode(these[0])]
             lines += [
                 f"  {'$' if not i else ' '} {line[:1000]}" for i, line in enumerate(these[0].command.split("\n")[:20])
             ]
@@ -112,6 +114,12 @@ def _difference(old: Job, new: Job) -> list[str]:
     return lines[:40]
 
 
+def _mode(job: Job) -> list[str]:
+    if not job.mode:
+        return []
+    return [", ".join(value if key == "kind" else f"{key}={value}" for key, value in set_fields(job.mode).items())]
+
+
 def _definition(job: Job) -> list[str]:
     parts = {
         "stage": [job.stage],
@@ -119,6 +127,7 @@ def _definition(job: Job) -> list[str]:
         "setup": job.setup.splitlines(),
         "run" if job.shell else "run (no shell)": job.command.splitlines(),
         "env": [f"{name}={value}" for name, value in sorted(job.env.items())],
+        "mode": _mode(job),
         "cwd": [job.cwd] if job.cwd else [],
         "config": (job.config or "").splitlines(),
         "output": [

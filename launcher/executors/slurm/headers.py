@@ -84,7 +84,7 @@ class Headers:
             raise Refusal(f"not a Jinja template: {error.message}", self._place._replace(line=error.lineno)) from None
 
     def of(self, job: Job) -> Header:
-        key = (job.stage, job.resources, *job.slurm.items())
+        key = (job.stage, job.resources, job.mode and _tasks(job), *job.slurm.items())
         if key not in self._known:
             self._known[key] = self._header(job)
         return self._known[key]
@@ -100,6 +100,8 @@ class Headers:
                 if any(layer.get(name) for name in family):
                     options = {name: value for name, value in options.items() if name not in family}
             options |= layer
+        if job.mode:
+            options = _with_tasks(options, job)
         if options.get("requeue") is False:
             options["no-requeue"] = True
         if isinstance(kills := options["kill-on-invalid-dep"], bool):
@@ -115,14 +117,15 @@ class Headers:
             days, minutes = divmod(math.ceil(wanted.time_s / 60), 24 * 60)
             options["time"] = f"{days}-" * bool(days) + f"{minutes // 60:02d}:{minutes % 60:02d}:00"
         if wanted.cpus:
-            options["cpus-per-task"] = str(wanted.cpus)
+            options["cpus-per-task"] = str(wanted.cpus // _tasks(job)[0])
         if wanted.gpus and settings.gpu_style != "none":
             number = wanted.gpus * (wanted.nodes if settings.gpu_style == "gpus" else 1)
             parts = ["gpu" if settings.gpu_style == "gres" else None, gpu_type, str(number)]
             options[settings.gpu_style] = ":".join(filter(None, parts))
         if wanted.mem_mib and settings.mem_style != "none":
             style = "mem" if settings.mem_style == "mem-per-gpu" and not wanted.gpus else settings.mem_style
-            shares = {"mem": 1, "mem-per-cpu": wanted.cpus or 1, "mem-per-gpu": wanted.gpus}[style]
+            cpus = wanted.cpus or math.prod(_tasks(job))
+            shares = {"mem": 1, "mem-per-cpu": cpus, "mem-per-gpu": wanted.gpus}[style]
             options[style] = f"{math.ceil(wanted.mem_mib / shares)}M"
         return options
 
@@ -140,6 +143,22 @@ class Headers:
         if re.search(r"^[ \t]+#SBATCH", text, re.M) or re.search(r"^[ \t]*[^#\s].*\n(.*\n)*?#SBATCH", text, re.M):
             raise Refusal("sbatch ignores a #SBATCH line that is indented or follows a command. Move it.", self._place)
         return text
+
+
+def _tasks(job: Job) -> tuple[int, int]:
+    """Slurm's tasks on each node, and the processes that each runs at once."""
+    procs = job.mode.at_once(job.resources) if job.mode else 1
+    return (procs, 1) if job.mode and job.mode.kind in ("mpi", "srun") else (1, procs)
+
+
+def _with_tasks(options: Options, job: Job) -> Options:
+    """A mode's tasks replace the profile's, but not what the stage itself says."""
+    tasks, procs = _tasks(job)
+    options = {name: value for name, value in options.items() if name != "ntasks" or name in job.slurm}
+    options["ntasks-per-node"] = job.slurm.get("ntasks-per-node", str(tasks))
+    if procs > 1 and not options.keys() & {"cpus-per-task", "cpus-per-gpu"}:
+        options["cpus-per-task"] = str(procs)
+    return options
 
 
 def _one_line(value: Any) -> Any:

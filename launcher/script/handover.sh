@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+unset MASTER_ADDR "${!LAUNCHER_SETUP_@}" # an inherited address is another job's
+_names_before=$(compgen -v)
+# >>> this job
+# What surrounds `env` and `setup` in a job that has a mode.
+# <<< this job
+# The ranks inherit what was exported. The rest of this shell's state goes with that, so that it is never on disk.
+{
+    _shell_state=$(
+        IFS=$'\n'
+        shopt -p || :
+        for _name in $(compgen -v); do
+            [[ $IFS$_names_before$IFS != *"$IFS$_name$IFS"* ]] || continue
+            case $_name in BASH* | FUNCNAME | PIPESTATUS | _ | _name | _names_before) continue ;; esac
+            _declared=$(declare -p "$_name")
+            [[ $_declared =~ ^declare\ -[a-zA-Z]*x ]] || printf '%s\n' "$_declared"
+        done
+        declare -f
+        trap -p USR1
+    )
+    _shell_state+=$'\n'"set +e +o pipefail -o ${SHELLOPTS//:/ -o }"
+    for ((_i = 0; _i * 30000 < ${#_shell_state}; _i++)); do # Linux limits the size of each variable
+        export "LAUNCHER_SETUP_$_i=${_shell_state:_i*30000:30000}"
+    done
+    trap - USR1
+} 2>/dev/null
+"$BASH" "$LAUNCHER_MODE_SCRIPT" job

@@ -114,6 +114,7 @@ REFERENCE = {
     "sweep keys": ("sweeps", schema.SWEEP_KEYS),
     "stage keys": ("sweeps", schema.STAGE_KEYS),
     "resource keys": ("sweeps", schema.RESOURCE_KEYS),
+    "mode keys": ("modes", schema.MODE_KEYS),
     "after keys": ("sweeps", schema.AFTER_KEYS),
     "output keys": ("sweeps", schema.OUTPUT_KEYS),
     "resolvers": ("sweeps", [f"${{{name}" for name in resolvers.RESOLVERS]),

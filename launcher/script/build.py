@@ -6,6 +6,7 @@ import functools
 import math
 import os
 import re
+import shlex
 import sys
 from collections.abc import Mapping
 
@@ -15,8 +16,6 @@ from launcher.script.quoting import quote
 
 GRACE_S = 10  # between SIGTERM and SIGKILL
 _CHECKPOINT_REQUEUES = 3  # as in submitit
-# What torchrun itself takes as a program: a Python file, or -m and a module.
-_PYTHON_PROGRAM = re.compile(r"""(?:[^\s'"=#]|'[^']*'|"[^"]*"|(?<=/)[\w.-]*=)*\.py['"]?(?![^\s;&|])|-m\s""")
 _TOOLS = {
     "module": 'for f in /etc/profile.d/{modules,*lmod}.sh; do type module &>/dev/null || . "$f" 2>/dev/null || :; done',
     "conda activate": 'declare -F conda >/dev/null || eval "$("${CONDA_EXE:-conda}" shell.bash hook 2>/dev/null)"',
@@ -125,7 +124,7 @@ def _here(end: str, text: str) -> str:
 
 def _mode_script(job: Job, mode: Mode, plan: Plan, layout: Layout) -> str:
     wanted = job.resources
-    is_python = mode.kind == "torchrun" and not job.call and bool(_PYTHON_PROGRAM.match(job.command))
+    is_python = mode.kind == "torchrun" and not job.call and _is_python_program(job.command)
     command = "exec -- " * (not job.shell) + '"$_python" -u ' * is_python + job.command
     options = [f"--mca {name} {quote(value)}" for name, value in (mode.mca or {}).items()]
     options += [f"-x {name}={quote(value)}" for name, value in (mode.env or {}).items()]
@@ -145,3 +144,14 @@ def _mode_script(job: Job, mode: Mode, plan: Plan, layout: Layout) -> str:
         f"_command={quote(command)}\n"
         f"{body}"
     )
+
+
+def _is_python_program(command: str) -> bool:
+    """Whether it starts as torchrun's own arguments do: with a Python file, or with -m."""
+    words = shlex.shlex(command.partition("\n")[0], posix=True, punctuation_chars=True)
+    words.whitespace_split = True
+    try:
+        first = words.get_token() or ""
+    except ValueError:  # a quote that goes on below
+        return False
+    return first == "-m" or (first.endswith(".py") and not re.match(r"\w+=", first))

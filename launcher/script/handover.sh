@@ -19,6 +19,7 @@ _names_before=$(compgen -v)
         trap -p USR1
     )
     _shell_state+=$'\n'"set +e +o pipefail -o ${SHELLOPTS//:/ -o }"
+    export -n _shell_state # in case of set -a
     for ((_i = 0; _i * 30000 < ${#_shell_state}; _i++)); do # Linux limits the size of each variable
         export "LAUNCHER_SETUP_$_i=${_shell_state:_i*30000:30000}"
     done

@@ -71,7 +71,8 @@ _on_nodes() {
     ((_remote)) || exec "$BASH" "$_self" "$@"
     # In Slurm 22.05 and 23.02, srun does not inherit the job's CPU count.
     [[ ! $SLURM_CPUS_PER_TASK ]] || options+=(--cpus-per-task="$SLURM_CPUS_PER_TASK")
-    [[ $1 != signal ]] || options+=(--overlap --immediate=20)
+    # Beside the ranks, which hold all of the memory. Even with --overlap, a step that asks for some is refused.
+    [[ $1 != signal ]] || options+=(--overlap --mem=0 --immediate=20)
     exec srun --nodes="$_nodes" --ntasks=$((_nodes * each)) --ntasks-per-node="$each" --distribution=block \
         --kill-on-bad-exit=1 --wait=0 --export=ALL "${options[@]}" "$BASH" "$_self" "$@"
 }

@@ -73,7 +73,7 @@ def survivors(project):
 # ---------------------------------------------------------------- real collectives
 
 
-@pytest.mark.parametrize(("kind", "run"), [("torchrun", "allreduce.py torch 5"), ("mpi", "python allreduce.py mpi 5")])
+@pytest.mark.parametrize(("kind", "run"), [("torchrun", "'./allreduce.py' torch 5"), ("mpi", "python allreduce.py mpi 5")])
 def test_an_all_reduce_gives_the_right_sum(project, site, kind, run):
     site.sweep(kind, run=run)
     assert site.launch().exit_code == 0, log(project)
@@ -95,21 +95,21 @@ def test_s18_torchrun_jobs_that_start_together_meet_only_their_own_ranks(project
 
 
 def test_s19_each_task_has_the_cpus_that_were_asked_for(project, own_cluster):
+    # Slurm can bind only to cores that exist, so each node gets one task, and one job at a time.
+    cpus = min(4, len(os.sched_getaffinity(0)))
+    if cpus == 1:
+        pytest.skip("with one core, a dropped CPU count cannot be seen")
     own_cluster("TaskPlugin=task/affinity")
-    # The nodes claim more CPUs than this machine may have, so Slurm's own account of each step is asked.
-    step = "scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID | grep -oE ' (CPUs|Tasks)=[0-9]+' | xargs"
-    affinity = "python -c 'import os; print(len(os.sched_getaffinity(0)))' > cores.$LAUNCHER_JOB_ID$PROC_RANK"
     stages = {
-        "plain": {"run": affinity},
-        "srun": {"mode": mode("srun"), "run": f"{affinity}; {step} > step.$PROC_RANK"},
-        "ranks": {"mode": mode("ranks"), "resources": {"nodes": 2}, "run": affinity},
+        "plain": {},
+        "srun": {"mode": mode("srun", 1), "after": "plain"},
+        "ranks": {"mode": mode("ranks", 1), "after": "srun"},
+        "mpi": {"mode": mode("mpi", 1), "after": "ranks"},
     }
-    project.sweep({"common": {"resources": {"cpus": 4}}, "stages": stages})
+    run = "env -u OMP_NUM_THREADS nproc > cores.$LAUNCHER_JOB_ID$PROC_RANK"
+    project.sweep({"common": {"resources": {"cpus": cpus, "nodes": 2}, "run": run}, "stages": stages})
     project.succeed("executor=slurm", "--wait")
-    cores = list(map(int, found(project, "cores.*")))
-    assert len(cores) == 7
-    print(cores, found(project, "step.*"))
-    assert min(cores) >= min(4, len(os.sched_getaffinity(0)))
+    assert found(project, "cores.*") == [str(cpus)] * 7
 
 
 # ---------------------------------------------------------------- every kind
@@ -327,7 +327,7 @@ def test_a_missing_wrapper_is_named(project):
 
 def test_a_long_setup_and_command_arrive_and_no_variable_is_stored(project):
     project.env["TOKEN"] = "hush-hush"
-    setup = "copy=$TOKEN; printf -v long %0200000d 1"
+    setup = "copy=$TOKEN; printf -v long %0200000d 1; set -au"
     project.sweep(
         mode=mode("ranks", 1), setup=setup, run=f": {'x' * 200_000}\necho $copy $(wc -c <<<$long) > saw; {hold()}"
     )

@@ -39,9 +39,11 @@ _await() {
 # ---------------------------------------------------------------- nodes
 # Only these three know how the job's nodes are found and reached.
 
-# Sets _scheduler (empty if there is none), _nodes, the first node's _address, and a _tag that no other job has.
+# Sets _scheduler (empty if there is none), _nodes, the first node's _address, a _tag that no other job has, and
+# _one_host if several nodes are all this machine.
 _find_nodes() {
-    _scheduler='' _nodes=1 _address=127.0.0.1 _tag=$$-$RANDOM
+    local about
+    _scheduler='' _nodes=1 _address=127.0.0.1 _tag=$$-$RANDOM _one_host=''
     # A local launcher may run inside an allocation, which is then not this job's.
     if [[ $LAUNCHER_SLURM_ID ]] || { ((_wanted_nodes > 1)) && [[ $SLURM_JOB_ID ]]; }; then
         _scheduler=slurm _nodes=${SLURM_JOB_NUM_NODES:-1} _tag=$SLURM_JOB_ID-$LAUNCHER_PORT
@@ -51,10 +53,10 @@ _find_nodes() {
         _fail "this job needs $_wanted_nodes nodes, and there is no allocation"
     fi
     if ((_nodes > 1)); then
-        _address=$HOSTNAME
         # A node's name in Slurm need not be one that resolves.
-        [[ $(scontrol show node "${SLURMD_NODENAME:-$HOSTNAME}" 2>/dev/null) =~ NodeAddr=([^[:space:]]+) ]] &&
-            _address=${BASH_REMATCH[1]}
+        about=$(scontrol show node "$SLURM_JOB_NODELIST" 2>/dev/null) _address=$HOSTNAME
+        [[ $about =~ NodeAddr=([^[:space:]]+) ]] && _address=${BASH_REMATCH[1]}
+        [[ $(grep -cF "NodeAddr=$_address " <<<"$about") != "$_nodes" ]] || _one_host=1
     fi
 }
 
@@ -196,6 +198,9 @@ _start_mpirun() {
     ((EUID)) || options+=(--allow-run-as-root)
     # Defaults that `mca` can replace. Every mpirun binds from core 0 up, so jobs on one machine would share cores.
     export OMPI_MCA_hwloc_base_binding_policy=${OMPI_MCA_hwloc_base_binding_policy-none}
+    if [[ $_one_host ]]; then # shared memory is named after the host, so the nodes would overwrite each other's
+        export OMPI_MCA_btl=${OMPI_MCA_btl-self,tcp} OMPI_MCA_btl_tcp_if_include=${OMPI_MCA_btl_tcp_if_include-lo}
+    fi
     if ((_remote)); then
         # Its daemon is one task, which must have all of the node's cores.
         [[ ! $SLURM_CPUS_PER_TASK ]] || export SRUN_CPUS_PER_TASK=$((SLURM_CPUS_PER_TASK * _procs))

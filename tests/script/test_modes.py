@@ -5,6 +5,7 @@ import importlib.util
 import json
 import os
 import shutil
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -14,11 +15,11 @@ import pytest
 from tests.support.project import REPOSITORY, alive, hold, wait_for
 
 KINDS = ["ranks", "srun", "mpi", "torchrun"]
-# The test cluster's nodes share a host name, so Open MPI's shared memory would clash between them.
-LOOPBACK = {"btl": ["self", "tcp"], "btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
+LOOPBACK = {"oob_tcp_if_include": "lo"}
 SHOW_GPUS = 'echo "$PROC_RANK/$PROC_NUM:$(printenv "$SHOWN" || echo unset)" > $LAUNCHER_JOB_ID.$PROC_RANK'
 # Each rank leaves a process in a session of its own, and names that and itself.
 LINGER = "setsid sleep 600 & echo $$ $! > pids.tmp$PROC_RANK; mv pids.tmp$PROC_RANK pids.$PROC_RANK\n"
+NO_REQUEUE = '[ "$1" != requeue ] && real "$@"'  # so that the next attempt follows at once
 
 
 def mode(kind, procs=2, **keys):
@@ -73,12 +74,22 @@ def survivors(project):
 # ---------------------------------------------------------------- real collectives
 
 
-@pytest.mark.parametrize(("kind", "run"), [("torchrun", "'./allreduce.py' torch 5"), ("mpi", "python allreduce.py mpi 5")])
+@pytest.mark.parametrize(
+    ("kind", "run"), [("torchrun", "'./allreduce.py' torch 5"), ("mpi", "python allreduce.py mpi 5")]
+)
 def test_an_all_reduce_gives_the_right_sum(project, site, kind, run):
     site.sweep(kind, run=run)
     assert site.launch().exit_code == 0, log(project)
     nodes = ["n1", "n2"] if site.cluster else ["local"] * 2
     assert found(project, "sum.*") == [f"15 of 2 on {node}" for node in nodes]
+
+
+def test_mpi_has_several_ranks_on_each_node_with_that_nodes_gpus(project, slurm):
+    run = f"{SHOW_GPUS}; python allreduce.py mpi 1"
+    project.sweep(mode=mode("mpi", None), resources={"nodes": 2, "gpus": 2}, run=run)
+    project.succeed("executor=slurm", "--wait")
+    assert found(project, "sum.*") == [f"10 of 4 on n{node}" for node in (1, 1, 2, 2)]
+    assert found(project, "job.*") == [f"{rank}/4:0,1" for rank in range(4)]
 
 
 def test_s18_torchrun_jobs_that_start_together_meet_only_their_own_ranks(project, site):
@@ -178,6 +189,18 @@ def test_slurms_warning_reaches_only_ranks_that_handle_it_and_its_timeout_ends_a
     wait_for(lambda: not survivors(project), 5)
 
 
+def test_a_retry_ends_the_ranks_of_an_attempt_whose_script_was_killed(project, slurm):
+    run = f"test $LAUNCHER_ATTEMPT = 1 || exit 0; {LINGER} sleep 600"
+    project.sweep(mode=mode("srun", 1), retries=1, resources={"nodes": 2}, run=run)
+    slurm.shim("scontrol", NO_REQUEUE)
+    project.succeed("executor=slurm")
+    wait_for(lambda: project.exists("pids.0") and project.exists("pids.1"))
+    os.kill(json.loads(project.read("runs/s/attempts/job.1"))["pid"], signal.SIGKILL)
+    slurm.drain()
+    assert project.states() == {"job": "done"}
+    assert not survivors(project)
+
+
 def test_a_rank_that_is_still_writing_an_output_fails_the_job(project):
     project.sweep(mode=mode("ranks", 1), outputs={"o": "o"}, run="setsid sleep 600 > ${out.o} &")
     assert project.launch().exit_code == 1
@@ -221,7 +244,7 @@ def test_each_rank_resumes_from_its_own_checkpoint(project, slurm):
     project.sweep(mode=mode("srun", 1), resources={"nodes": 2}, call="work.Train")
     project.succeed("executor=slurm")
     wait_for(lambda: len(found(project, "began.*")) == 2)
-    slurm.shim("scontrol", '[ "$1" != requeue ] && real "$@"')  # refused, so the next attempt follows at once
+    slurm.shim("scontrol", NO_REQUEUE)
     slurm.run("scancel", "--batch", "--signal=USR1", *slurm.jobs())
     slurm.drain()
     assert found(project, "resumed.*") == ["from 0", "from 1"], log(project)
@@ -302,10 +325,10 @@ def test_srun_has_slurms_variables_on_every_executor(project, site):
 
 
 def test_mpi_takes_parameters_and_variables(project):
-    keys = {"mca": {**LOOPBACK, "pml": "ob1"}, "env": {"WORD": "a b=$c"}}
+    keys = {"mca": {**LOOPBACK, "pml": "ob1", "btl": ["self", "vader"]}, "env": {"WORD": "a b=$c"}}
     project.sweep(mode=mode("mpi", 3, **keys), run='echo "$OMPI_MCA_pml $OMPI_MCA_btl $WORD" > saw.$PROC_RANK')
     project.succeed()
-    assert found(project, "saw.*") == ["ob1 self,tcp a b=$c"] * 3
+    assert found(project, "saw.*") == ["ob1 self,vader a b=$c"] * 3
 
 
 def test_setup_can_provide_the_wrapper(project):

@@ -110,7 +110,7 @@ def test_s19_each_task_has_the_cpus_that_were_asked_for(project, own_cluster):
     cpus = min(4, len(os.sched_getaffinity(0)))
     if cpus == 1:
         pytest.skip("with one core, a dropped CPU count cannot be seen")
-    own_cluster("TaskPlugin=task/affinity")
+    own_cluster("TaskPlugin=task/affinity", "TaskPluginParam=threads")
     stages = {
         "plain": {},
         "srun": {"mode": mode("srun", 1), "after": "plain"},

@@ -14,7 +14,7 @@ from launcher.errors import Place, Refusal, notice
 from launcher.executors import executor_kind
 from launcher.launch import driver
 from launcher.launch.background import detach
-from launcher.launch.picture import Standing, known_jobs, picture, successes
+from launcher.launch.picture import Standing, picture, successes, tabled_jobs
 from launcher.launch.target import Target
 from launcher.results.table import Collector
 from launcher.rundir.history import History
@@ -58,7 +58,7 @@ class Run:
         for row, (job, _, _) in zip(rows, standings.values(), strict=True):
             row["outputs"] = {name: plan.path(output.path) for name, output in job.outputs.items()}
             row["params"] = job.params | job.swept
-        return _frame(rows)
+        return _frame(rows).loc[list(tabled_jobs(plan, history))]
 
     def results(self) -> pd.DataFrame:
         """The results table, indexed by key, with the columns of `results --format csv`."""
@@ -66,7 +66,7 @@ class Run:
         plan = history.stored_plan()
         if not plan.results:
             raise Refusal('the sweep has no "results". Add results: {from: [STAGE.OUTPUT]} to it.')
-        table = Collector(plan.results, plan.root).table(known_jobs(plan, history).values(), successes(plan, history))
+        table = Collector(plan.results, plan.root).table(tabled_jobs(plan, history).values(), successes(plan, history))
         with notices_shown():
             for warning in table.warnings:
                 notice(warning)
@@ -139,6 +139,7 @@ def _as_a_command() -> Iterator[None]:
         try:
             yield
         except Refusal as refusal:
+            refusal.message = refusal.message.replace("add -m.", "pass multirun=True.")
             raise refusal.with_traceback(None) from None  # the launcher's own frames tell the caller nothing
 
 
@@ -166,6 +167,8 @@ def _target(
         return Target(request._replace(config={"sweep": _as_json(sweep, name)}, name=name))
     if isinstance(sweep, str) and not sweep.endswith((".yaml", ".yml")):
         return Target(request._replace(overrides=(f"+sweep={sweep}", *request.overrides)))
+    if not isinstance(sweep, str | os.PathLike):
+        raise Refusal("this takes a name, the path of a YAML file, or a mapping.", Place("sweep"))
     if not os.path.isfile(file := os.path.expanduser(sweep)):
         raise Refusal("there is no such file. Check the path.", Place(file))
     return Target(request._replace(file=file))
@@ -185,12 +188,12 @@ def _as_json(sweep: Mapping[str, Any], name: str) -> Any:
             return value.tolist()
         if callable(value) and "<" not in getattr(value, "__qualname__", "<") and value.__module__ != "__main__":
             return f"{value.__module__}:{value.__qualname__}"
-        raise TypeError(f"{value!r:.80} is not text, a number, a list, a mapping or a function that a job can import")
+        raise TypeError(f"{value!r:.80} is not text, a number, a list, a mapping or a function of a module")
 
     try:
         return json.loads(json.dumps(sweep, default=plain))
     except (TypeError, ValueError, RecursionError) as error:
-        raise Refusal(f"{error}. Replace it.", Place(name)) from None
+        raise Refusal(f"{error}. A job can import nothing that is defined in the main script.", Place(name)) from None
 
 
 def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:

@@ -66,7 +66,7 @@ def test_a_failure_is_reported_and_a_change_is_refused(project, capsys):
     ("call", "message"),
     [
         (lambda: launcher.plan_sweep({"stages": {"a": {"rn": "x"}}}), r'stages.a.rn: unknown key "rn"'),
-        (lambda: launcher.plan_sweep({"stages": {"a": {"call": lambda: 1}}}), "a function that a job can import"),
+        (lambda: launcher.plan_sweep({"stages": {"a": {"call": lambda: 1}}}), "a function of a module"),
         (lambda: launcher.plan_sweep(SWEEP, {"lr": 1}), "overrides: this takes a list of words"),
         (lambda: launcher.plan_sweep("p2"), 'Did you mean "p1"|choices are: p1|p1'),
         (lambda: launcher.open_run("conf"), "not a run directory"),

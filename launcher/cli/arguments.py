@@ -36,7 +36,7 @@ _NOT_AVAILABLE = (
     "--watch",
 )
 # Flags that only some verbs take.
-_VERBS_OF = {
+VERBS_OF = {
     **dict.fromkeys(("redo", "changed", "dry_run", "cfg", "wait", "detach", "max_failures"), ("run", "plan", "submit")),
     **dict.fromkeys(("slurm_time", "slurm_partition", "slurm_job_name", "output", "snapshot"), ("submit",)),
     **dict.fromkeys(("gpus", "cpus", "mem"), ("submit",)),
@@ -185,7 +185,7 @@ def parse_arguments(argv: list[str]) -> Arguments:
         arguments.verb = words.pop(words.index(verb))
     if arguments.dry_run and arguments.verb == "run":
         arguments.verb = "plan"
-    for name, verbs in _VERBS_OF.items():
+    for name, verbs in VERBS_OF.items():
         if getattr(arguments, name) and arguments.verb not in verbs:
             raise Refusal(f"--{name.replace('_', '-')} goes with the verb {' or '.join(verbs)}.", _COMMAND_LINE)
     if arguments.verb in _OWN_WORDS:

@@ -8,7 +8,7 @@ import logging
 import os
 
 from launcher.cli import arguments as command_line
-from launcher.cli.arguments import VERBS, Arguments
+from launcher.cli.arguments import VERBS, VERBS_OF, Arguments
 from launcher.errors import Place, Refusal
 from launcher.files.packaged import packaged
 from launcher.rundir.history import read_history
@@ -45,12 +45,13 @@ def _options(before: list[str], word: str) -> list[str]:
     if previous in flags and flags[previous].nargs != 0:
         return list(flags[previous].choices or ())
     if word.startswith("-"):
-        return [flag for flag in flags if flag.startswith("--")]
+        verb = next((earlier for earlier in before if earlier in VERBS), "run")
+        return [f for f, action in flags.items() if f[1] == "-" and verb in VERBS_OF.get(action.dest, [verb])]
     key, equals, _ = word.partition("=")
     if equals or key.startswith("+"):
         group = key.lstrip("+") if equals else "sweep"
         return [f"{key if equals else '+sweep'}={name}" for name in _configs(group, before)]
-    verb = next((earlier for earlier in before if earlier in VERBS), None)
+    verb = next((earlier for earlier in before if earlier in VERBS), "")
     if verb == "completion":
         return list(SHELLS)
     return list(VERBS) if not before else _jobs(before) if verb in _TAKE_JOBS else []

@@ -7,7 +7,7 @@ import sys
 
 from launcher.cli.arguments import Arguments
 from launcher.errors import Refusal, notice
-from launcher.launch.picture import known_jobs, successes
+from launcher.launch.picture import successes, tabled_jobs
 from launcher.launch.scoreboard import publish, results_path
 from launcher.plan.selection import select
 from launcher.results.table import Collector
@@ -21,7 +21,7 @@ def main(arguments: Arguments, output: Output) -> int:
     target = arguments.target()
     history = target.history()
     plan = history.stored_plan()
-    done, jobs = successes(plan, history), known_jobs(plan, history)
+    done, jobs = successes(plan, history), tabled_jobs(plan, history)
     # The run directory says what is done. Today's sweep, if one is named, says how to tabulate it.
     if today := target.todays_plan(history):
         plan = dataclasses.replace(plan, results=today.results)

@@ -31,6 +31,12 @@ def known_jobs(plan: Plan, history: History) -> dict[str, Job]:
     return jobs
 
 
+def tabled_jobs(plan: Plan, history: History) -> dict[str, Job]:
+    """The known jobs, in an order that a narrower launch does not disturb."""
+    jobs = known_jobs(plan, history)
+    return jobs if len(jobs) == len(plan.jobs) else {name: jobs[name] for name in history.jobs if name in jobs} | jobs
+
+
 def successes(plan: Plan, history: History) -> dict[str, int]:
     """The successful attempt of each job whose work stands, whether or not its outputs are still there."""
     verdicts = decide(known_jobs(plan, history), history.records, lambda _: None, Wishes(adopt=False))

@@ -9,7 +9,7 @@ import time
 from typing import TYPE_CHECKING
 
 from launcher.errors import Refusal, notice
-from launcher.launch.picture import known_jobs, successes
+from launcher.launch.picture import successes, tabled_jobs
 from launcher.plan.job import Job, Plan
 from launcher.rundir.history import History
 
@@ -46,7 +46,7 @@ class Scoreboard:
 
             self._collector = Collector(spec, self._plan.root)
             self._stages = {stage for stage, _ in spec.sources}
-            self._jobs = list(known_jobs(self._plan, self._history).values())
+            self._jobs = list(tabled_jobs(self._plan, self._history).values())
             self._done = successes(self._plan, self._history)
             self._thread.start()
 
@@ -65,7 +65,7 @@ class Scoreboard:
         """Write the file once more, from what the run directory now says."""
         if not self._collector:
             return None
-        table = self._collector.table(known_jobs(self._plan, history).values(), successes(self._plan, history))
+        table = self._collector.table(tabled_jobs(self._plan, history).values(), successes(self._plan, history))
         publish(table, results_path(self._plan, history))
         return table
 

@@ -14,7 +14,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from hydra_plugins import _launcher_job as files
-from launcher.errors import Place, Refusal
+from launcher.errors import Place, Refusal, notice
 from launcher.executors import executor_kind
 from launcher.launch.background import detach
 from launcher.launch.driver import Outcome, drive, preview
@@ -71,6 +71,10 @@ class Multirun:
         layout = Layout(os.path.abspath(os.path.join(str(self._config.hydra.sweep.dir), INNER_RUN_DIR)))
         recorded = read_history(layout).jobs
         jobs = self._jobs(batch, first_number, recorded)
+        for job in jobs:
+            if job.id not in recorded and os.path.isdir(f"{os.path.dirname(layout.path)}/{job.number}/.hydra"):
+                notice(f"{job.id} will write into a directory that another launcher has used, as Hydra's own would.")
+                break
         target = Target(translate.request(jobs, settings, layout, recorded))
         assert self._program.shared  # it may be refused
         if first_number or self._config.hydra.sweeper.get("max_batch_size") or "n_jobs" in self._config.hydra.sweeper:
@@ -93,16 +97,16 @@ class Multirun:
             return [JobReturn(job.overrides, status=JobStatus.COMPLETED) for job in jobs]
         outcome = drive(target, options, Output(), refuse_changes(_ANSWER), lambda launch: write_calls(launch.intent))
         if not outcome.finished:
-            raise KeyboardInterrupt
+            raise SystemExit(130)  # Ctrl-C, which the launcher has answered
         return _returns(jobs, outcome)
 
     def _jobs(self, batch: Sequence[Sequence[str]], first_number: int, recorded: dict[str, Job]) -> list[HydraJob]:
         """A job keeps the number, and so the directory, that its overrides had in an earlier launch."""
-        stage = translate.stage_name(self._config)
+        program = translate.program_name(self._config)
         numbered = sorted((int(job.params["num"]), name) for name, job in recorded.items() if "num" in job.params)
         earlier: dict[frozenset[tuple[str, str]], list[int]] = {}
         for number, name in numbered:
-            if recorded[name].stage == stage and number not in self._taken:
+            if name == f"{program}_{number}" and number not in self._taken:
                 earlier.setdefault(frozenset(recorded[name].swept.items()), []).append(number)
         used, jobs = {number for number, _ in numbered} | self._taken, []
         for number, words in enumerate(batch, first_number):
@@ -116,7 +120,7 @@ class Multirun:
             config = self._composed.pop(tuple(words), None) or self._compose(self._config, list(words))
             with open_dict(config):
                 config.hydra.job.id = config.hydra.job.num = number
-            jobs.append(HydraJob(f"{stage}_{number}", number, overrides, config))
+            jobs.append(HydraJob(f"{program}_{number}", number, overrides, config))
         return jobs
 
 
@@ -129,7 +133,7 @@ def _returned(job: HydraJob, standing: Standing, history: History) -> JobReturn:
     name, last = standing.job.id, history.last(standing.job.id)
     if standing.state in ("queued", "running"):
         return JobReturn(job.overrides, status=JobStatus.COMPLETED)  # nobody waits for it
-    problem = f"{name} is {standing.state}: {standing.reason}"
+    problem = f"{name}: {standing.state} ({standing.reason})"
     file = files.RETURN if standing.state == "done" else files.failure_file(last.number if last else 0)
     try:
         with open(f"{history.layout.job_dir(name)}/{file}", "rb") as opened:

@@ -16,11 +16,13 @@ from launcher.errors import Place, Refusal
 from launcher.launch.driver import Options
 from launcher.plan.job import Job
 from launcher.rundir.layout import Layout
+from launcher.sweep.compiled import digest
 from launcher.sweep.request import Request
 from launcher.sweep.syntax import escaped
 
 _OF_THE_STAGE = ("retries", "max_parallel", "env", "setup")
 _OF_THE_LAUNCH = ("wait", "changed", "redo", "max_failures")
+_OF_SUBMITIT = ("timeout_min", "gpus_per_node", "cpus_per_task", "mem_gb", "nodes", "gres")
 
 
 class HydraJob(NamedTuple):
@@ -30,7 +32,7 @@ class HydraJob(NamedTuple):
     config: DictConfig
 
 
-def stage_name(config: DictConfig) -> str:
+def program_name(config: DictConfig) -> str:
     return re.sub(r"\W", "_", str(config.hydra.job.name), flags=re.ASCII)[:100] or "job"
 
 
@@ -48,17 +50,20 @@ def options(settings: dict[str, Any]) -> Options:
     ):
         if not fits:
             raise Refusal(f'"{settings.get(key)}" does not fit. {fix}', Place(f"hydra.launcher.{key}"))
+    for key in settings.keys() & _OF_SUBMITIT:
+        raise Refusal("this is hydra-submitit-launcher's. Set it under resources.", Place(f"hydra.launcher.{key}"))
     patterns = [redo] if isinstance(redo, str) else list(map(str, redo or ()))
     return Options(redo=patterns, changed=changed, max_failures=most, wait=bool(wait), show_results=False)
 
 
 def request(jobs: list[HydraJob], settings: dict[str, Any], layout: Layout, recorded: dict[str, Job]) -> Request:
-    name = stage_name(jobs[0].config)
+    name = program_name(jobs[0].config)
     points = {str(job.number): _point(job) for job in jobs}
     _settle_directories(jobs, points, layout, recorded)
     asked = {key: None for point in points.values() for key, value in point["resources"].items() if value is not None}
     stage = {
         "over": ["num"],
+        "id": f"{name}_${{num}}",
         "run": ["${job.python}", "-u", "-m", "hydra_plugins._launcher_job", "${job.dir}"],
         "config": "${num.config}",  # so that a job whose config differs from what ran is "changed"
         "resources": {key: f"${{num.resources.{key}}}" for key in asked},
@@ -72,8 +77,10 @@ def request(jobs: list[HydraJob], settings: dict[str, Any], layout: Layout, reco
     others = {*_OF_THE_STAGE, *_OF_THE_LAUNCH, "_target_", "resources", "profile"}
     config = {
         "run_dir": escaped(layout.path),
-        "executor": {key: _text(value) for key, value in settings.items() if key not in others and value is not None},
-        "sweep": {"axes": {"num": _text(points)}, "stages": {name: stage}, "results": {"from": [f"{name}.value"]}},
+        "executor": {
+            key: _text(value) for key, value in settings.items() if key not in others and value not in (None, {})
+        },
+        "sweep": {"axes": {"num": _text(points)}, "stages": {"job": stage}, "results": {"from": ["job.value"]}},
     }
     swept = {job.id: columns(job.overrides) for job in jobs}
     profile = (f"executor={settings['profile']}",)
@@ -96,6 +103,9 @@ def _point(job: HydraJob) -> dict[str, Any]:
         )
     own = {key: config._get_node(key) for key in config if key != "hydra"}
     plain = {key: OmegaConf.to_container(n) if OmegaConf.is_config(n) else n and n._value() for key, n in own.items()}
+    # Templates are compared as written, so that ${now:...} changes nothing. Variables count, but may be secret.
+    if names := sorted(set(re.findall(r"\$\{\s*oc\.env:\s*(\w+)", str(plain)))):
+        plain["_digests_of_variables_"] = {name: digest(repr(os.environ.get(name)))[:6] for name in names}
     return {"config": plain, "resources": resources, "dir": directory}
 
 

@@ -73,8 +73,11 @@ def overview(standings: Collection[Standing], history: History) -> str:
             log = f"  ({shown(history.layout.log(job.id))})" if state == "failed" else ""
             lines.append(f"  {job.id}  {reason if reason != state else ''}{log}".rstrip())
         lines += [f"  and {len(these) - _MOST_LISTED:,} more"] * (len(these) > _MOST_LISTED)
-    if waits := Counter(reason or "not yet looked at" for _, state, reason in standings if state == "queued"):
-        lines += ["\nqueued:", *(f"  {number:,}  {reason}" for reason, number in waits.most_common(_MOST_LISTED))]
+    if waits := Counter(reason or "submitted" for _, state, reason in standings if state == "queued"):
+        lines += [
+            "\nqueued:",
+            *(f"  {count(number, 'job')}: {reason}" for reason, number in waits.most_common(_MOST_LISTED)),
+        ]
     return printable("\n".join(lines))
 
 

@@ -90,6 +90,14 @@ def test_a_changed_config_is_neither_redone_nor_kept_in_silence(project):
     assert len(ran(project)) == 2
 
 
+def test_a_variable_in_the_config_counts_but_is_not_stored(project):
+    program(project, config="lr: 1\nnote: ${oc.env:DATA}\n")
+    for value, exit_code in (("first-secret", 0), ("first-secret", 0), ("second", 1)):
+        project.env["DATA"] = value
+        assert train(project).exit_code == exit_code
+    assert "first-secret" not in project.read("out/.launcher/launches/0001/plan.json")
+
+
 def test_an_exception_is_retried_and_then_reaches_the_program_as_itself(project):
     program(project, "if cfg.lr == 2: raise Diverged('loss is nan')")
     project.env["HYDRA_FULL_ERROR"] = "1"
@@ -165,7 +173,7 @@ def test_jobs_may_share_their_directory(project):
         ("hydra.launcher.resources.time=90", "Write it as 90m"),
         ("hydra.launcher.retries=-1", "hydra.launcher.retries: "),
         ("hydra.launcher.changed=maybe", "Write keep or rerun"),
-        ("+hydra.launcher.timeout_min=5", 'unknown key "timeout_min"'),
+        ("+hydra.launcher.timeout_min=5", "hydra.launcher.timeout_min: this is hydra-submitit"),
     ],
 )
 def test_bad_settings_are_refused_by_their_own_names(project, word, message):
@@ -183,7 +191,7 @@ def test_optuna_optimises_in_several_batches(project):
     assert outcome.exit_code == 0, outcome
     best = yaml.safe_load(project.read("out/optimization_results.yaml"))
     assert best["best_value"] == min((line[0] - 3) ** 2 for line in ran(project)) < 1
-    assert len(project.states("out")) == 12
+    assert list(project.cli("results", "out", "--json").json) == [str(number) for number in range(12)]
     assert "launch 3 of train" in outcome.stdout
     assert "needs what the jobs return" in train(project, *optuna, "hydra.launcher.wait=false", "lr=1,2").stderr
 
@@ -207,7 +215,7 @@ def test_slurm_submits_and_returns_and_a_crash_is_failed_there_too(project, slur
     assert states == ["COMPLETED", "FAILED", "FAILED", "CANCELLED"]
     assert list(project.states("out").values()) == ["done", "failed", "failed", "cancelled"]
     again = train(project, "lr=1,3", launcher=SLURM)
-    assert "train_2 is failed: exit code 134 (SIGABRT)" in again.stderr
+    assert "train_2: failed (exit code 134 (SIGABRT))" in again.stderr
     assert [line[0] for line in ran(project)] == [1, 2, 3, 3, 4]
 
 

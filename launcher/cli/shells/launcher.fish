@@ -5,3 +5,4 @@ function __launcher_complete
     $words[1] --complete $words[2..] "$word" 2>/dev/null
 end
 complete -c launcher -a '(__launcher_complete)'
+complete -c launcher -f -n 'commandline -ct | string match -qr "^(\\\\+|executor=)"'

@@ -14,9 +14,9 @@ from launcher.errors import Place, Refusal, notice
 from launcher.executors import executor_kind
 from launcher.launch import driver
 from launcher.launch.background import detach
-from launcher.launch.picture import Standing, picture, successes, tabled_jobs
+from launcher.launch.picture import Standing, picture, tabled_jobs
+from launcher.launch.scoreboard import table_of
 from launcher.launch.target import Target
-from launcher.results.table import Collector
 from launcher.rundir.history import History
 from launcher.rundir.layout import run_dir_in
 from launcher.rundir.lock import holder
@@ -63,10 +63,7 @@ class Run:
     def results(self) -> pd.DataFrame:
         """The results table, indexed by key, with the columns of `results --format csv`."""
         history, _ = self._read()
-        plan = history.stored_plan()
-        if not plan.results:
-            raise Refusal('the sweep has no "results". Add results: {from: [STAGE.OUTPUT]} to it.')
-        table = Collector(plan.results, plan.root).table(tabled_jobs(plan, history).values(), successes(plan, history))
+        table = table_of(history.stored_plan(), history)
         with notices_shown():
             for warning in table.warnings:
                 notice(warning)

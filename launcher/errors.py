@@ -36,6 +36,10 @@ class Refusal(Exception):
         return self
 
 
+class NoSweep(Refusal):
+    """No sweep is named, which some verbs can do without."""
+
+
 def notice(message: str) -> None:
     """Say something that the user should know, but that stops nothing."""
     logging.getLogger("launcher").warning("%s", message)

@@ -8,3 +8,4 @@ gpu_variable: CUDA_VISIBLE_DEVICES  # on AMD, ROCR_VISIBLE_DEVICES or HIP_VISIBL
 cpus: null      # by default the cores that the launcher may use
 mem: null       # by default the machine's memory
 max_jobs: null
+monitor: 10     # seconds between samples of what a job uses, or false

@@ -14,3 +14,4 @@ setup: []          # shell lines that run first in every job
 template: default  # a name in slurm_templates/, or a path
 max_queued: null   # most jobs that you may have queued or running
 arrays: auto       # or true, false
+monitor: 10     # seconds between samples of what a job uses, or false

@@ -26,7 +26,7 @@ sweep:
     demo: ["${job.python}", -m, launcher.demo.pipeline]
     builder: ${calc:'[python, build_script] if project else demo'}
     trainer: ${calc:"[python, train_script] if project else demo + ['train']"}
-    data: ${fast}/dataset
+    data: ${fast}/dataset_in_${workers}
   axes:
     worker: ${range:${workers}}
   common:
@@ -44,6 +44,7 @@ sweep:
     prepare:
       after: {stage: smoke, optional: true}
       run: ${builder} prepare --out ${data}
+      inputs: ${calc:'[build_script] if project else []'}
       outputs: {manifest: "${data}/manifest.json"}
     shard:
       over: [worker]
@@ -56,11 +57,13 @@ sweep:
       after: shard
       resources: {gpus: all}
       run: ${trainer} --data ${data} --out ${out.dir}
+      inputs: ${calc:'[train_script] if project else []'}
       outputs: {dir: "${fast}/training"}
     copy_back:                       # dropped with train
       after: train
       run: |
-        cp -aT ${data} ${out.dataset}
+        mkdir -p ${out.dataset}
+        tar -cC ${data} --exclude='*.prev-*' . | tar -xC ${out.dataset}    # less shards that were redone
         cp -aT ${parent.train.dir} ${out.training}
       outputs:
         dataset: ${oc.env:DATASET_DIR,dataset}

@@ -19,21 +19,21 @@ if TYPE_CHECKING:
 VERBS = {
     "run": "skip what is done, attach to what is running, and run the rest (the default)",
     "plan": "show what would run and why; writes nothing",
-    "status": "counts per stage, and the running and failed jobs",
+    "status": "progress, time left, and the running and failed jobs; with no sweep, your recent runs",
+    "why": "why a job waits, is blocked, has changed or failed: why JOB",
     "logs": "print a job's log: logs JOB",
     "cancel": "stop jobs, with their process trees",
     "results": "print the table of results",
+    "usage": "GPU hours used and lost, and what each stage asked for beside what it used",
+    "report": "write report.html, one page about the whole run",
+    "doctor": "the GPUs and who holds them, Slurm's limits, and whether the run directory is usable",
     "submit": "run one command as a job, on Slurm unless executor= says otherwise: submit [FLAG ...] -- COMMAND",
     "completion": "print a script that sets up tab completion: completion bash, zsh or fish",
 }
 _OWN_WORDS = ("completion",)  # verbs whose words are not a sweep and overrides
 _NOT_AVAILABLE = (
-    "why",
-    "report",
-    "doctor",
     "mmpt",
     "superbench",
-    "--watch",
 )
 # Flags that only some verbs take.
 VERBS_OF = {
@@ -43,7 +43,8 @@ VERBS_OF = {
     "scripts": ("plan", "submit"),
     "follow": ("logs",),
     "force": ("cancel",),
-    "format": ("results",),
+    "watch": ("status",),
+    **dict.fromkeys(("format", "sort", "pivot", "per_job"), ("results",)),
 }
 _COMMAND_LINE = Place("command line")
 
@@ -65,6 +66,10 @@ class Arguments:
     dry_run: bool = False
     scripts: bool = False
     follow: bool = False
+    watch: bool = False
+    sort: str | None = None
+    pivot: str | None = None
+    per_job: bool = False
     force: bool = False
     version: bool = False
     wait: bool = False
@@ -137,6 +142,10 @@ def _parser() -> _Parser:
     flag("-f", "--follow", action="store_true", help="logs: go on printing until the job ends")
     flag("--force", action="store_true", help="cancel: give up on jobs of a machine that is gone")
     flag("--format", choices=("json", "csv", "md", "latex"), help="results: the format of the table")
+    flag("--sort", metavar="COLUMN", help="results: by a metric, best first, or by an axis; add :asc or :desc")
+    flag("--pivot", metavar="AXIS", help="results: a column for each value of this axis")
+    flag("--per-job", action="store_true", help="results: a row for each job, with nothing averaged")
+    flag("--watch", action="store_true", help="status: keep it live until the jobs have ended")
     flag("-cd", "--config-dir", action="append", metavar="DIR", help="look for configs here before ./conf")
     flag("-c", "--cfg", choices=("job",), help="print the composed config")
     flag("--version", action="store_true", help="print the version")
@@ -196,7 +205,12 @@ def parse_arguments(argv: list[str]) -> Arguments:
     # A job's id may look like an override.
     if arguments.verb == "cancel" and arguments.run_dir:
         arguments.only, arguments.overrides = arguments.only + arguments.overrides, []
-    if arguments.verb == "logs" and not arguments.only and arguments.overrides and arguments.overrides[-1][0] != "+":
+    if (
+        arguments.verb in ("logs", "why")
+        and not arguments.only
+        and arguments.overrides
+        and arguments.overrides[-1][0] != "+"
+    ):
         arguments.only.append(arguments.overrides.pop())
     return arguments
 
@@ -204,7 +218,7 @@ def parse_arguments(argv: list[str]) -> Arguments:
 def _sort(word: str, arguments: Arguments) -> None:
     path = os.path.expanduser(word)
     is_override = bool(re.match(r"\+*[\w./@$-]+=|~[^/]+$", word)) and not os.path.exists(path)
-    takes_jobs = arguments.verb in ("logs", "cancel")
+    takes_jobs = arguments.verb in ("logs", "why", "cancel")
     has_target = arguments.file or arguments.run_dir
     if is_override:
         arguments.overrides.append(word)

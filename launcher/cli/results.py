@@ -10,6 +10,7 @@ from launcher.errors import Refusal, notice
 from launcher.launch.picture import successes, tabled_jobs
 from launcher.launch.scoreboard import publish, results_path
 from launcher.plan.selection import select
+from launcher.results import arrange
 from launcher.results.table import Collector
 from launcher.views.output import Output, write
 from launcher.views.results import print_table, render
@@ -34,9 +35,15 @@ def main(arguments: Arguments, output: Output) -> int:
     collector = Collector(plan.results, plan.root)
     table = collector.table(jobs.values(), done)
     publish(table, results_path(plan, history))
-    if arguments.only:
-        chosen = select(jobs, arguments.only, "--only")
-        table = collector.table([job for job in jobs.values() if job.id in chosen], done)
+    if arguments.only or arguments.per_job:
+        chosen = select(jobs, arguments.only, "--only") if arguments.only else jobs
+        these = [job for job in jobs.values() if job.id in chosen]
+        if arguments.per_job:
+            collector = Collector(plan.results._replace(across=()), plan.root)
+            these = [dataclasses.replace(job, row=job.id) for job in these]
+        table = collector.table(these, done)
+    table = arrange.pivot(table, arguments.pivot) if arguments.pivot else table
+    table = arrange.sort(table, arguments.sort) if arguments.sort else table
     if form := "json" if output.as_json else arguments.format:
         write(sys.stdout, render(table, form).removesuffix("\n"))
     else:

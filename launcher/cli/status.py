@@ -1,36 +1,82 @@
-"""`status`: where the jobs stand."""
+"""`status`: where the jobs stand. With no sweep named, the user's recent runs."""
 
 from __future__ import annotations
 
+import contextlib
+import time
+from collections import Counter
+from typing import Any
+
 from launcher.cli.arguments import Arguments
-from launcher.errors import notice
-from launcher.executors import current_history
+from launcher.errors import NoSweep, Refusal
 from launcher.files.text import shown
-from launcher.launch.picture import picture
-from launcher.plan.selection import select
-from launcher.rundir.lock import holder
-from launcher.views import status as view
+from launcher.launch.progress import summary
+from launcher.launch.situation import Situation
+from launcher.launch.target import Target
+from launcher.rundir.recent import recent
+from launcher.views import overview, screen
 from launcher.views.output import Output
 from launcher.views.text import printable
 
+_MOST_RUNS = 10
+_PAUSE_S, _SLURM_PAUSE_S = 1, 10
+
 
 def main(arguments: Arguments, output: Output) -> int:
+    if arguments.watch and output.as_json:
+        raise Refusal("--json prints one object, so it cannot watch. Drop one of the two flags.")
     target = arguments.target()
-    driver = holder(target.layout).process
-    history = target.history() if target.is_run_dir else current_history(target.layout)
-    if history.unsure:
-        notice(f"Slurm cannot be asked ({history.unsure}), so unfinished jobs are shown as they were last known.")
-    today = target.todays_plan(history)
-    plan = today or history.stored_plan()
-    standings = picture(plan, history, driven=bool(driver), adopt=bool(today) and not driver)
-    if arguments.only:
-        chosen = select({name: standing.job for name, standing in standings.items()}, arguments.only, "--only")
-        standings = {name: standing for name, standing in standings.items() if name in chosen}
+    try:
+        situation = Situation(target).narrow(arguments.only)
+    except NoSweep:
+        if arguments.overrides or arguments.watch or arguments.only:
+            raise
+        return _recent_runs(target, output)
     if output.as_json:
-        output.document(view.document(standings.values(), history))
+        output.document(overview.document(situation))
+    elif arguments.watch:
+        _watch(situation, arguments, output)
     else:
-        who = f"driven by pid {driver.pid} on {driver.host}" if driver else "no launcher is running"
-        name = " ".join([plan.name, *target.borrowed])
-        output.say(printable(f"{name}, in {shown(history.layout.path)}: {who}\n"))
-        output.say(view.overview(standings.values(), history))
+        screen.show(overview.lines(situation, screen.size()[1] - 1), output.people)
+    return 0
+
+
+def _watch(situation: Situation, arguments: Arguments, output: Output) -> None:
+    """Until nothing is under way any more."""
+    with contextlib.ExitStack() as stack:
+        live, before, took_s = None, None, 0.0
+        if screen.is_terminal(output.people):
+            from rich.live import Live
+
+            live = stack.enter_context(Live(console=screen.console(output.people), auto_refresh=False))
+        while True:
+            states = [standing.state for standing in situation.shown]
+            lines = overview.lines(situation, screen.size()[1] - 1)
+            if live:
+                live.update(screen.as_text(lines, output.people), refresh=True)
+            elif states != before:
+                screen.show([*lines, []], output.people)
+            if not situation.under_way:
+                return
+            in_slurm = any(record.open_ticket for record in situation.history.records.values())
+            time.sleep(max(_SLURM_PAUSE_S if in_slurm else _PAUSE_S, 5 * took_s))
+            before, began = states, time.monotonic()
+            situation = Situation(situation.target).narrow(arguments.only)
+            took_s = time.monotonic() - began
+
+
+def _recent_runs(target: Target, output: Output) -> int:
+    runs: list[dict[str, Any]] = []
+    for when, path in recent(_MOST_RUNS):
+        with contextlib.suppress(Refusal, OSError):
+            situation = Situation(Target(target.request, path))
+            counts = Counter(standing.state for standing in situation.shown)
+            runs.append({"name": situation.plan.name, "run_dir": path, "launched": when, "counts": counts})
+    if output.as_json:
+        output.document({"runs": runs})
+    elif not runs:
+        output.say("There are no recent runs. Name one with +sweep=NAME, or by its run directory.")
+    for run in () if output.as_json else runs:
+        day = time.strftime("%F %H:%M", time.localtime(run["launched"]))
+        output.say(printable(f"{day}  {shown(run['run_dir'])}  {summary(run['counts'])}"))
     return 0

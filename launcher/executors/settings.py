@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
+from launcher.errors import Refusal
 from launcher.files.yamltree import Mapping
 from launcher.sweep import convert, schema
 from launcher.sweep.scope import Around, Scope
-from launcher.sweep.values import Value
+from launcher.sweep.values import Value, label, number
 
 T = TypeVar("T")
+
+_MONITOR_S = 10.0
 
 
 class Section:
@@ -22,7 +25,21 @@ class Section:
     def inside(self, key: str, keys: tuple[str, ...] | None = None) -> Section:
         return Section(self.scope, schema.section(self.node, key, keys), self._around)
 
+    def monitor_s(self) -> float | None:
+        """The seconds between samples, or None for no sampling."""
+        found = self.read("monitor", _interval)
+        return _MONITOR_S if found is None else found or None
+
     def read(self, key: str, reader: Callable[[Value], T]) -> T | None:
         if (node := schema.given(self.node, key)) is None:
             return None
         return self.scope.compile(node, self._around).reader(convert.optional(reader), node.place)(None)
+
+
+def _interval(value: Value) -> float:
+    if (found := number(label(value).removesuffix("s"))) is not None and (found == 0 or 0.1 <= found <= 86400):
+        return found
+    try:
+        return _MONITOR_S * convert.boolean(value)
+    except Refusal:
+        raise Refusal(f'"{label(value)}" does not fit. Write the seconds between samples, or false.') from None

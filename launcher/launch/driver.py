@@ -22,6 +22,7 @@ from launcher.plan.verdict import Action, Wishes
 from launcher.rundir.history import History
 from launcher.rundir.launches import launch_numbers
 from launcher.rundir.lock import Lock, holder
+from launcher.rundir.recent import remember
 from launcher.script.quoting import quote
 from launcher.views import live, status
 from launcher.views.output import Output
@@ -104,6 +105,7 @@ def drive(
     # A first launch that is refused leaves no directory behind.
     intent = None if layout.exists() else reconcile()
     layout.create(study.run_dir_links)
+    remember(layout.path)
     with Lock(layout) as lock:
         if intent is None or launch_numbers(layout):
             intent = reconcile()
@@ -149,5 +151,9 @@ def _run(launch: Launch, executor: executors.Executor, output: Output, show_resu
         output.say(
             printable(f"Slurm runs them by itself. To follow them: launcher status {quote(shown(launch.layout.path))}")
         )
+    if finished and plan.on_finish and not launch.shortfall:
+        from launcher.launch.finish import finish
+
+        finish(history)
     ok = not launch.shortfall and all(standing.state in ("done", *_UNDER_WAY) for standing in ours)
     return Outcome(ours, history, finished, ok)

@@ -17,7 +17,7 @@ from launcher.plan.matching import rivals
 from launcher.plan.verdict import Action
 from launcher.rundir import outputs, snapshot
 from launcher.rundir.cancels import Cancel, read_cancels
-from launcher.rundir.launches import WAITS, Journal, StoredLaunch, write_launch
+from launcher.rundir.launches import Journal, StoredLaunch, write_launch, write_pool
 from launcher.rundir.records import Attempt, write_unstarted
 from launcher.sweep.request import Request
 
@@ -47,6 +47,7 @@ class Launch:
         self.stopping = False
         self.shortfall = False  # something could not be submitted
         self.inbox: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._pool: dict[str, object] = {}
         self._scripts: set[str] = set()
 
         redone = [job for job in intent.having(Action.RUN) if intent.verdicts[job.id].redo]
@@ -78,6 +79,7 @@ class Launch:
             left_out,
             attached,
             fresh,
+            plan.on_finish,
         )
         write_launch(self.layout, stored, config)
         self.history.latest = stored
@@ -196,10 +198,11 @@ class Launch:
             self.history.add(attempt)
         return attempt
 
-    def note_waits(self, reasons: list[str]) -> None:
-        """For `status` and `why`: what keeps this launcher from GPUs just now."""
+    def note_pool(self, **fields: object) -> None:
+        """For `status` and `why`: what a local launcher shares out, and what keeps it from GPUs just now."""
+        self._pool |= fields
         with contextlib.suppress(OSError):
-            replace_file(self.layout.launch_file(self.number, WAITS), "".join(f"{r}\n" for r in reasons), durable=False)
+            write_pool(self.layout, self.number, self._pool)
 
     def new_cancels(self) -> list[Cancel]:
         found = read_cancels(self.layout, self.history.cancel_names)

@@ -6,6 +6,7 @@ import contextlib
 import os
 import threading
 import time
+from collections.abc import Container
 from typing import TYPE_CHECKING
 
 from launcher.errors import Refusal, notice
@@ -20,6 +21,15 @@ if TYPE_CHECKING:
 def results_path(plan: Plan, history: History) -> str:
     assert plan.results is not None
     return os.path.join(history.layout.path, plan.results.file)
+
+
+def table_of(plan: Plan, history: History, only: Container[str] | None = None) -> Table:
+    from launcher.results.table import Collector
+
+    if not plan.results:
+        raise Refusal('the sweep has no "results". Add results: {from: [STAGE.OUTPUT]} to it.')
+    jobs = [job for name, job in tabled_jobs(plan, history).items() if only is None or name in only]
+    return Collector(plan.results, plan.root).table(jobs, successes(plan, history))
 
 
 def publish(table: Table, path: str) -> None:

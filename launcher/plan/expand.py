@@ -9,7 +9,7 @@ from launcher.errors import Place, Refusal, notice
 from launcher.plan import results_spec
 from launcher.plan.axes import Axes, about
 from launcher.plan.builder import Builder
-from launcher.plan.command import check_syntax
+from launcher.plan.command import Command, check_syntax
 from launcher.plan.ids import with_suffix
 from launcher.plan.job import Job
 from launcher.plan.joins import joined_points, with_ancestors
@@ -38,6 +38,10 @@ class Expansion:
         written = schema.given(study.sweep, "description")
         self.description = "" if written is None else study.scope.value(written, convert.single).strip()
         self.snapshot = self._snapshot_paths()
+        self.on_finish = None
+        if (ending := schema.given(study.sweep, "on_finish")) is not None:
+            self.on_finish = Command(study.scope, ending).fixed_text()
+            check_syntax(self.on_finish, ending.place)
         if not self.jobs:
             notice('the sweep has no jobs: "enabled" and "when" rule them all out.')
 

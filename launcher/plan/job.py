@@ -100,6 +100,7 @@ class ResultsSpec(NamedTuple):
     metrics: dict[str, str]  # column -> dotted path; empty for every number
     across: tuple[str, ...]
     file: str  # relative to the run directory, or absolute
+    best: dict[str, str] | None = None  # column -> "min" or "max"
 
 
 @dataclass
@@ -110,6 +111,7 @@ class Plan:
     results: ResultsSpec | None = None
     places: dict[str, Place] = field(default_factory=dict)  # of keys such as "STAGE.inputs", for messages
     snapshot: tuple[str, ...] = ()
+    on_finish: str | None = None  # bash
 
     def path(self, path: str) -> str:
         """The absolute form of an input, an output or a `cwd`."""

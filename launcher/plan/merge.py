@@ -52,7 +52,8 @@ class Planner:
         first, expansions = self._studies[0], self._expansions
         places = {key: place for expansion in reversed(expansions) for key, place in expansion.places().items()}
         snapshot = tuple(dict.fromkeys(path for expansion in expansions for path in expansion.snapshot))
-        return Plan(first.name, first.root, {job.id: job for job in jobs}, self._results(), places, snapshot)
+        on_finish = "\n".join(dict.fromkeys(filter(None, (expansion.on_finish for expansion in expansions)))) or None
+        return Plan(first.name, first.root, {job.id: job for job in jobs}, self._results(), places, snapshot, on_finish)
 
     def _merged(self) -> list[Job]:
         jobs: dict[str, Job] = {}
@@ -106,6 +107,7 @@ class Planner:
             metrics if all(spec.metrics for spec in specs) else {},
             tuple(dict.fromkeys(axis for spec in specs for axis in spec.across)),
             specs[0].file,
+            {column: way for spec in specs for column, way in (spec.best or {}).items()},
         )
 
 

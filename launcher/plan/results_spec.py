@@ -50,5 +50,10 @@ def read(study: Study, stages: dict[str, Stage]) -> tuple[ResultsSpec | None, di
             raise Refusal(f'"{file}" cannot be the results file, which is JSON. Name it NAME.json.', written.place)
 
     key = schema.given(node, "key")
-    spec = ResultsSpec(tuple(dict.fromkeys(sources)), metrics, tuple(dict.fromkeys(map(text, across))), file)
+    best = {}
+    for column, way in schema.section(node, "best").items():
+        if metrics and column not in metrics:
+            raise Refusal(f'no metric is named "{column}". {suggest(column, metrics)}', way.place)
+        best[column] = study.scope.value(way, convert.choice("min", "max"))
+    spec = ResultsSpec(tuple(dict.fromkeys(sources)), metrics, tuple(dict.fromkeys(map(text, across))), file, best)
     return spec, {} if key is None else {stage: key for stage, _ in sources}

@@ -6,7 +6,7 @@ import json
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from launcher.errors import Place, Refusal
@@ -38,6 +38,7 @@ class Row(NamedTuple):
     metrics: dict[str, Summary]  # empty while there is no value
     read: int  # jobs whose file was read
     missing: int  # jobs that are not done, or lack a value
+    gaps: tuple[str, ...] = ()  # which those are, by what is averaged over
 
 
 @dataclass
@@ -52,6 +53,9 @@ class Table:
     warnings: list[str]
     key_column: str = "key"
     missing_column: str = "missing"
+    across: tuple[str, ...] = ()
+    best: dict[str, str] = field(default_factory=dict)  # "min" or "max", for the metrics where the sweep says
+    pivoted: dict[str, str] = field(default_factory=dict)  # in a pivoted table, the metric of each column
 
     def document(self) -> dict[str, dict[str, Any]]:
         """The content of the results file."""
@@ -63,7 +67,8 @@ class Table:
             return fields | {name: summary.mean for name, summary in row.metrics.items()}
         for name, (values, mean, std) in row.metrics.items():
             fields |= {f"{name}_mean": mean, f"{name}_std": std, f"{name}_{self.unit}": list(values)}
-        return fields | {f"n_{self.unit}": row.read}
+            fields |= {f"{name}_n": len(values) - values.count(None)} if self.pivoted else {}
+        return fields if self.pivoted else fields | {f"n_{self.unit}": row.read}
 
     def json(self) -> str:
         return json.dumps(self.document(), indent=2, allow_nan=False) + "\n"
@@ -80,7 +85,8 @@ class Table:
         """The header and the rows, with one value in each cell."""
         numbers = self.metrics
         if self.unit:
-            numbers = [f"{name}_{part}" for name in numbers for part in ("mean", "std")] + [f"n_{self.unit}"]
+            parts, counts = (("mean", "std", "n"), []) if self.pivoted else (("mean", "std"), [f"n_{self.unit}"])
+            numbers = [f"{name}_{part}" for name in numbers for part in parts] + counts
         columns = [*self.labels, *numbers]
         cells = [[row.key, *map((self._fields(row) | row.labels).get, columns), row.missing] for row in self.rows]
         return [self.key_column, *columns, self.missing_column], cells
@@ -138,13 +144,36 @@ class Collector:
             summaries = {metrics[name]: next(summarised) for name in names}
             if not self.spec.metrics:
                 self._note_gaps(row, read, names, problems)
-            whole = sum(None not in own for own in zip(*(s.values for s in summaries.values()), strict=True))
-            unmet = {point(job, across) for job in row.waiting} - {point(job, across) for job in row.done}
+            by_job = zip(*(summary.values for summary in summaries.values()), strict=True)
+            whole = {name for name, own in zip(read, by_job, strict=False) if None not in own}
+            met = {point(job, across) for job in row.done}
+            lacking = [point(job, across) for job in row.done if job.id not in whole]
+            lacking += dict.fromkeys(at for job in row.waiting if (at := point(job, across)) not in met)
+            gaps = tuple(",".join(f"{a}={v}" for a, v in zip(across, at, strict=True) if v) for at in lacking)
             text = {name: row.labels[label] for label, name in labels.items() if label in row.labels}
-            lacking = len(row.done) - whole + len(unmet)
-            rows.append(Row(row.key, text, summaries if any(read.values()) else {}, len(read), lacking))
+            rows.append(
+                Row(
+                    row.key,
+                    text,
+                    summaries if any(read.values()) else {},
+                    len(read),
+                    len(lacking),
+                    tuple(filter(None, gaps)),
+                )
+            )
         settings = [name for label, name in labels.items() if label.kind not in ("stage", "axis")]
-        return Table(rows, [*labels.values()], settings, [*metrics.values()], unit, problems.lines(), key, missing)
+        return Table(
+            rows,
+            [*labels.values()],
+            settings,
+            [*metrics.values()],
+            unit,
+            problems.lines(),
+            key,
+            missing,
+            across,
+            self.spec.best or {},
+        )
 
     def _note_gaps(self, row: Group, read: dict[str, Values], names: dict[str, None], problems: Problems) -> None:
         for job in row.done:

@@ -16,8 +16,6 @@ from launcher.rundir.layout import Layout, names_in
 from launcher.rundir.records import read_lines
 from launcher.sweep.request import Request
 
-WAITS = "waits.txt"
-
 _BLANK = Job("", "", {}, "")
 _DEFAULTS = {field.name: getattr(_BLANK, field.name) for field in dataclasses.fields(Job)[4:]}
 
@@ -32,6 +30,7 @@ class StoredLaunch(NamedTuple):
     left_out: list[str]  # by --only
     attached: dict[str, int]  # attempts of earlier launches that were still alive
     jobs: list[Job]  # the definitions that were new or different
+    on_finish: str | None = None
 
 
 def launch_numbers(layout: Layout) -> list[int]:
@@ -59,7 +58,9 @@ def read_launch(layout: Layout, number: int) -> StoredLaunch | None:
         request, results = data["request"], data["results"]
         if results:
             sources = tuple((stage, output) for stage, output in results["sources"])
-            results = ResultsSpec(sources, results["metrics"], tuple(results["across"]), results["file"])
+            results = ResultsSpec(
+                sources, results["metrics"], tuple(results["across"]), results["file"], results.get("best")
+            )
         request["directory"] = _moved(request["directory"], data["run_dir"], layout.path)
         return StoredLaunch(
             number,
@@ -71,6 +72,7 @@ def read_launch(layout: Layout, number: int) -> StoredLaunch | None:
             data["left_out"],
             data["attached"],
             [_job(job) for job in data["jobs"]],
+            data.get("on_finish"),
         )
     except FileNotFoundError:
         return None
@@ -109,6 +111,17 @@ def _job(data: dict[str, Any]) -> Job:
     if "mode" in data:
         data["mode"] = Mode(**data["mode"])
     return Job(**data)
+
+
+def write_pool(layout: Layout, number: int, pool: dict[str, Any]) -> None:
+    replace_file(layout.launch_file(number, "pool.json"), json.dumps(pool) + "\n", durable=False)
+
+
+def read_pool(layout: Layout, number: int) -> dict[str, Any] | None:
+    try:
+        return next(iter(read_lines(layout.launch_file(number, "pool.json"))), None)
+    except FileNotFoundError:
+        return None
 
 
 class Journal:

@@ -16,7 +16,7 @@ LAG_S = 60  # how late a shared file system may show what another machine wrote
 
 _FORMAT_FILE = "format.json"
 _FOLDERS = ("attempts", "cancels", "jobs", "launches", "locks", "logs", "scripts")
-_OWN_NAMES = (_FORMAT_FILE, "status.md", "slurm", "snapshots", "submitit", *_FOLDERS)
+_OWN_NAMES = (_FORMAT_FILE, "status.md", "monitor", "finishes", "slurm", "snapshots", "submitit", *_FOLDERS)
 
 
 def is_own_name(path: str) -> bool:
@@ -37,6 +37,10 @@ class Layout:
         self.locks = f"{path}/locks"
         self.submitit = f"{path}/submitit"
         self.array_log = f"{path}/slurm/arrays.log"
+        self.monitors = f"{path}/monitor"
+        self.finishes = f"{path}/finishes"
+        self.finish_log = f"{path}/on_finish.log"
+        self.report = f"{path}/report.html"
         self.events = f"{path}/status.md"
 
     def log(self, job_id: str) -> str:
@@ -56,6 +60,9 @@ class Layout:
 
     def job_config(self, job_id: str) -> str:
         return f"{self.job_dir(job_id)}/config.yaml"
+
+    def monitor(self, job_id: str) -> str:
+        return f"{self.monitors}/{job_id}/monitor.jsonl"
 
     def batch_script(self, token: str) -> str:
         return f"{self.path}/slurm/{token}.sbatch"

@@ -62,7 +62,12 @@ class Lock:
 
     def _take(self) -> bool:
         layout = self._layout
-        os.utime(layout.locks)
+        try:
+            os.utime(layout.locks)
+        except PermissionError:
+            raise Refusal(
+                "you may not write here. Choose another with run_dir=DIR.", Place(shown(layout.path))
+            ) from None
         # The file server's clock dates the heartbeats, so it is also asked what time it is.
         number, process = holder(layout, os.stat(layout.locks).st_mtime)
         if process:

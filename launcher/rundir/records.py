@@ -49,6 +49,14 @@ class Attempt:
     queued: bool = False  # it stands for a job that waits in Slurm's queue
     allocation: str | None = None  # the Slurm job inside which a local executor ran it
     user: int = 0
+    node: str = ""  # Slurm's name for it, or else the host's
+    cpu_s: float | None = None
+
+    @property
+    def gpu_names(self) -> list[str]:
+        """`gpus` has each card by its UUID, its index, or the one after the other."""
+        pairs = itertools.pairwise((*self.gpus, ""))
+        return [name for name, following in pairs if not (name.startswith("GPU-") and following.isdecimal())]
 
     @property
     def live(self) -> bool:
@@ -65,6 +73,7 @@ class Attempt:
     def end(self, entry: dict[str, Any]) -> None:
         self.outcome, self.reason = entry["outcome"], entry.get("reason", "")
         self.exit_code, self.ended = entry.get("exit_code"), entry.get("time")
+        self.cpu_s = entry["cpu_cs"] / 100 if "cpu_cs" in entry else None
 
 
 @dataclass(slots=True)
@@ -162,6 +171,7 @@ def read_attempt(layout: Layout, job_id: str, number: int) -> Attempt | None:
             attempt.launch, attempt.started, attempt.port = entry["launch"], entry["time"], entry["port"]
             attempt.bases.append(Basis.read(entry))
             attempt.process = Process(entry["host"], entry["boot"], entry["pid"], entry["pid_start"])
+            attempt.node = entry.get("node") or entry["host"]
             attempt.gpus = tuple(filter(None, entry["gpus"].split(",")))
             attempt.slurm_id, attempt.on_slurm = entry.get("slurm_id") or None, bool(entry.get("slurm_id"))
             attempt.allocation, attempt.user = entry.get("allocation") or None, entry.get("user", 0)

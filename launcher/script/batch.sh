@@ -7,6 +7,7 @@
 _run_dir=/run-directory
 _launch=1
 _jobs=([0]='example 1 0 0') # by array index: id, first attempt, retries, and requeues for checkpoints
+_sampler=() # its Python, and the seconds between samples
 _setup() { :; }
 # <<< this job
 
@@ -83,7 +84,7 @@ _kill_orphans() {
     done < <(grep -lzs "^LAUNCHER_MARK_${_script}_" /proc/[0-9]*/environ)
 } 2>/dev/null
 
-_script='' _warned='' _final=''
+_script='' _warned='' _final='' _sampling=''
 trap '_warned=1; kill -USR1 "$_script" 2>/dev/null' USR1
 trap _time_is_up ALRM
 trap '_final=1; kill -TERM "$_script" 2>/dev/null' TERM
@@ -97,10 +98,19 @@ trap 'kill -KILL -- "-$_timer" 2>/dev/null' EXIT
 while [[ ! $_final ]]; do
     "$BASH" "$_run_dir/scripts/$_id.$_launch.sh" '' '' '' "$_slurm_id" &
     _script=$!
+    if [[ -x ${_sampler[0]} ]]; then
+        set -m
+        (sleep 1 && cd / && exec "${_sampler[0]}" -m launcher.usage.sampler \
+            "$_run_dir" "$_id" "$_first_attempt" "$_script" "${_sampler[1]}") &>/dev/null &
+        _sampling=$!
+        disown "$_sampling"
+        set +m
+    fi
     # A trap ends a wait early.
     while wait "$_script"; _code=$?; kill -0 "$_script" 2>/dev/null; do :; done
     wait "$_script" 2>/dev/null
     _again=$?
+    [[ ! $_sampling ]] || kill -KILL -- "-$_sampling" 2>/dev/null
     ((_again == 127)) || _code=$_again
     ((_code)) || exit 0
 

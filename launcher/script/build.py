@@ -71,7 +71,15 @@ def job_script(
     ).replace(f"/snapshots/{THIS_LAUNCH}", f"/snapshots/{launch}")
 
 
-def batch_body(jobs: Mapping[int, tuple[Job, int]], layout: Layout, launch: int, setup: str, *, submitit: bool) -> str:
+def batch_body(
+    jobs: Mapping[int, tuple[Job, int]],
+    layout: Layout,
+    launch: int,
+    setup: str,
+    monitor_s: float | None,
+    *,
+    submitit: bool,
+) -> str:
     """What follows the header in a batch script. `jobs` has each job and its first attempt, by array index."""
     rows = [
         f"[{index}]='{job.id} {first} {job.retries} {_CHECKPOINT_REQUEUES * bool(job.call)}'"
@@ -83,6 +91,7 @@ def batch_body(jobs: Mapping[int, tuple[Job, int]], layout: Layout, launch: int,
     head, body = _template("batch.sh")
     comment = head.partition("\n")[2]
     settings = f"_run_dir={quote(layout.path)}\n_launch={launch}\n_jobs={_array(rows)}\n"
+    settings += f"_sampler=({quote(sys.executable)} {monitor_s})\n" if monitor_s else "_sampler=()\n"
     return f"{comment}{settings}_setup() {{\n{lines}\n}}\n{body}"
 
 

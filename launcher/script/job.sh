@@ -31,13 +31,14 @@ _say() { printf '[launcher %(%F %T)T] %s\n' -1 "$1"; }
 _clock() { _now=${EPOCHREALTIME/,/.}; [[ $_now ]] || printf -v _now '%(%s)T' -1; }
 _escape() { _json=${1//\\/\\\\}; _json=${_json//\"/\\\"}; _json=${_json//[[:cntrl:]]/ }; }
 
-# Sets _ticks to the start time of process $1, which with the pid names a process for good.
+# Sets _ticks to the start time of process $1, which with the pid names a process for good, and _cpu_cs to
+# the CPU time of its ended children, in hundredths of a second.
 _started() {
     local stat='' fields
     { read -r stat <"/proc/$1/stat"; } 2>/dev/null
     # shellcheck disable=SC2206  # numbers, and one letter
     fields=(${stat##*) })
-    _ticks=${fields[19]:-0}
+    _ticks=${fields[19]:-0} _cpu_cs=$((fields[13] + fields[14]))
 }
 
 # ---------------------------------------------------------------- parents and outputs
@@ -173,8 +174,9 @@ _stop_listening() {
 _finish() {
     _escape "$3"
     _clock
-    printf '{"event":"end","outcome":"%s","exit_code":%s,"reason":"%s","time":%s}\n' \
-        "$1" "$2" "$_json" "$_now" >>"$_record" || exit 1
+    _started $$
+    printf '{"event":"end","outcome":"%s","exit_code":%s,"reason":"%s","cpu_cs":%s,"time":%s}\n' \
+        "$1" "$2" "$_json" "$_cpu_cs" "$_now" >>"$_record" || exit 1
     if [[ $1 == success ]]; then _say "attempt $_attempt: done${3:+, but $3}"; else _say "attempt $_attempt: $3"; fi
     exit "$4"
 }
@@ -201,11 +203,11 @@ _begin() {
     fi
     _record=$_run_dir/attempts/$_id.$_attempt
     format='{"event":"start","launch":%s,"digest":"%s","outline":"%s","parents":{%s},"host":"%s","boot":"%s",'
-    format+='"pid":%s,"pid_start":%s,"gpus":"%s","port":%s,"slurm_id":"%s","allocation":"%s","user":%s,"time":%s}\n'
+    format+='"node":"%s","pid":%s,"pid_start":%s,"gpus":"%s","port":%s,"slurm_id":"%s","allocation":"%s","user":%s,"time":%s}\n'
     set -C
     # shellcheck disable=SC2059  # the format is the two lines above
     printf "$format" "$_launch" "$_digest" "$_outline" "$_parents" "$_json" "$boot" \
-        $$ "$_ticks" "$_gpus" "$_port" "$_slurm_id" "${SLURM_JOB_ID//[^0-9]/}" "$UID" "$_now" >"$_record" || exit 1
+        "${SLURMD_NODENAME//[^[:alnum:]._-]/}" $$ "$_ticks" "$_gpus" "$_port" "$_slurm_id" "${SLURM_JOB_ID//[^0-9]/}" "$UID" "$_now" >"$_record" || exit 1
     set +C
     trap '_interrupt cancelled cancelled 143' TERM INT HUP
     trap '_interrupt timeout "timeout: it reached its time limit after $((SECONDS - _began)) s" 124' ALRM

@@ -16,7 +16,7 @@ from hydra.core.override_parser.types import OverrideType, ValueType
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import OmegaConfBaseException
 
-from launcher.errors import Place, Refusal, listing, notice, suggest
+from launcher.errors import NoSweep, Place, Refusal, listing, notice, suggest
 from launcher.files.packaged import packaged
 from launcher.files.text import read_text, shown
 from launcher.files.yamltree import Items, Mapping, Node, Scalar, from_data, merge, scalars
@@ -105,7 +105,7 @@ class _Composer:
             if typo and suggest(typo.key, ["sweep"]).startswith("Did"):
                 raise Refusal(f'no config group is named "{typo.key}". Did you mean "sweep"?', typo.place)
             options = listing(self.repository.get_group_options("sweep"), 20)
-            raise Refusal(f"no sweep is named. Give +sweep=NAME or a FILE.yaml. The sweeps are: {options}.")
+            raise NoSweep(f"no sweep is named. Give +sweep=NAME or a FILE.yaml. The sweeps are: {options}.")
         names = [leaf.text for leaf in scalars(self.sweep.value)] if self.sweep and self.sweep.value else []
         names = (
             [os.path.basename(self.file)]

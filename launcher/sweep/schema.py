@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from launcher.errors import Refusal, suggest
 from launcher.files.yamltree import Items, Mapping, Node, Scalar, is_null, merge
 
-SWEEP_KEYS = ("description", "vars", "axes", "common", "stages", "root", "results", "snapshot")
+SWEEP_KEYS = ("description", "vars", "axes", "common", "stages", "root", "results", "snapshot", "on_finish")
 STAGE_KEYS = (
     *("over", "when", "enabled", "like", "id", "vars", "run", "config", "after", "inputs", "outputs"),
     *("success", "retries", "resources", "max_parallel", "env", "setup", "cwd", "call", "args", "slurm", "mode"),
@@ -17,11 +17,10 @@ RESOURCE_KEYS = ("gpus", "cpus", "mem", "time", "nodes", "cpu_ok", "gpu_type", "
 MODE_KEYS = ("kind", "procs", "parallel", "prefix", "mca", "env")
 AFTER_KEYS = ("stage", "at", "as", "any", "all", "optional", "default")
 OUTPUT_KEYS = ("path", "min_files", "min_bytes", "local", "optional")
-RESULTS_KEYS = ("from", "metrics", "across", "key", "file")
+RESULTS_KEYS = ("from", "metrics", "across", "key", "file", "best")
 
 # Names that the language reserves, so that nobody takes them for working or for mistyped.
 _NOT_AVAILABLE: dict[tuple[str, ...], tuple[str, ...]] = {
-    SWEEP_KEYS: ("on_finish",),
     STAGE_KEYS: ("container", "host"),
 }
 _MISPLACED = {

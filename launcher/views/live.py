@@ -3,34 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TextIO
 
-from launcher.launch.progress import Display, Event, Tally, summary
+from launcher.launch.progress import Display, Event, Tally
+from launcher.views import screen
 from launcher.views.text import duration, printable
 
 if TYPE_CHECKING:
     from rich.live import Live
-    from rich.text import Text
-
-_BAR = 24
-_COLOURS = {"done": "green", "failed": "red", "blocked": "yellow", "cancelled": "yellow", "running": "cyan"}
 
 
 @contextlib.contextmanager
 def display(tally: Tally, file: TextIO) -> Iterator[Display]:
-    if not file.isatty() or os.environ.get("TERM") == "dumb":
+    if not screen.is_terminal(file):
         yield _Lines(file)
         return
-    from rich.console import Console
     from rich.live import Live
 
-    console = Console(file=file, highlight=False, markup=False, emoji=False)
+    console = screen.console(file)
     live = Live(
         console=console,
-        get_renderable=lambda: _screen(tally, console.height),
+        get_renderable=lambda: screen.as_text(_screen(tally, console.height), file),
         refresh_per_second=2,
         transient=True,
     )
@@ -68,26 +63,11 @@ class _Terminal:
                 self._live.console.print(_line(event), style="red" if event.kind == "FAILED" else None, soft_wrap=True)
 
 
-def _screen(tally: Tally, height: int) -> Text:
-    from rich.text import Text
-
-    screen, now = Text(no_wrap=True, overflow="ellipsis"), time.time()
+def _screen(tally: Tally, height: int) -> list[screen.Line]:
+    now = time.time()
     with tally.lock:
         stages = {name: counts.copy() for name, counts in tally.stages.items()}
         running, counts = list(tally.running.items()), tally.counts()
-    for name, these in list(stages.items())[: max(1, height - 6)]:
-        screen.append(f"{name:<{max(map(len, stages))}}  ", "bold")
-        filled = jobs = 0
-        for state, colour in _COLOURS.items():
-            jobs += these[state]
-            cells = round(_BAR * jobs / these.total()) - filled
-            screen.append(("▒" if state == "running" else "█") * cells, colour)
-            filled += cells
-        screen.append("·" * (_BAR - filled), "dim")
-        screen.append(f"  {summary(these)}\n")
-    room = max(0, height - len(stages) - 4)
-    for name, (since, where) in running[:room]:
-        screen.append(f"  {duration(now - since):>7}  {name}  ")
-        screen.append(f"{printable(where)}\n", "dim")
-    screen.append(f"{counts['done']:,} of {counts.total():,} done after {duration(now - tally.started)}", "bold")
-    return screen
+    jobs = [[(f"  {duration(now - since):>7}  {name}  ", ""), (where, "dim")] for name, (since, where) in running]
+    total = f"{counts['done']:,} of {counts.total():,} done after {duration(now - tally.started)}"
+    return [*screen.fitted([screen.bars(stages), jobs], height - 3), [(total, "bold")]]

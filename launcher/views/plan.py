@@ -98,12 +98,12 @@ def changes(intent: Intent) -> str:
             lines.append(f"  {job.id}: {reason}" + (" (it is running or queued)" if last and last.live else ""))
             if last and wants_diff:
                 diffs[job.stage] += 1
-                lines += _difference(intent.history.as_run(last), job)
+                lines += difference(intent.history.as_run(last), job)
     listed = sum(not line.startswith("    ") for line in lines[1:])
     return printable("\n".join(lines + [f"  and {len(changed) - listed:,} more"] * (len(changed) > listed)))
 
 
-def _difference(old: Job, new: Job) -> list[str]:
+def difference(old: Job, new: Job) -> list[str]:
     before, after = _definition(old), _definition(new)
     lines = []
     for tag, a, b, c, d in difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes():

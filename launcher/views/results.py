@@ -6,13 +6,16 @@ import csv
 import dataclasses
 import io
 import math
+import os
 import re
 from typing import TextIO
 
-from launcher.errors import Refusal, suggest
+from launcher.errors import Refusal, listing, suggest
+from launcher.results.arrange import best_cells, direction
 from launcher.results.problems import printable
 from launcher.results.readers import Number, as_number
 from launcher.results.table import Cell, Summary, Table
+from launcher.views.screen import is_terminal
 from launcher.views.text import width
 
 FORMATS = ("json", "csv", "md", "latex")
@@ -45,11 +48,31 @@ def print_table(table: Table, file: TextIO) -> None:
     )
     lines = [
         [cell.replace("±", sign).encode(encoding, "backslashreplace").decode(encoding) for cell in line]
-        for line in _cells(table)
+        for line in _marked(cells(table), table, "*{}")
     ]
     header, *rows = _aligned(lines, table)
+    if is_terminal(file) and not os.environ.get("NO_COLOR"):
+        rows = _marked([header, *rows], table, "\x1b[1;32m{}\x1b[0m")[1:]
     rule = ["-" * width for width in map(width, header)]
     file.write("".join("  ".join(line) + "\n" for line in [header, rule, *rows]))
+    if meaning := legend(table):
+        file.write(f"* {meaning}\n")
+
+
+def legend(table: Table) -> str:
+    """What counts as best, for the metrics that have a best value."""
+    marked = {column for _, column in best_cells(table)}
+    ways = {table.pivoted.get(c, c): direction(table, c) for c in table.metrics if c in marked}
+    phrases = (f"{'lowest' if way == 'min' else 'highest'} {printable(metric)}" for metric, way in ways.items())
+    return listing(phrases, 8) + " of each row" * bool(ways and table.pivoted)
+
+
+def _marked(lines: list[list[str]], table: Table, form: str) -> list[list[str]]:
+    """`lines`, with each best value put in the place of the {} in `form`."""
+    for row, column in best_cells(table):
+        index = 1 + len(table.labels) + table.metrics.index(column)
+        lines[row + 1][index] = form.replace("{}", lines[row + 1][index])
+    return lines
 
 
 def _csv(table: Table) -> str:
@@ -69,14 +92,15 @@ def _csv(table: Table) -> str:
 
 
 def _markdown(table: Table) -> str:
-    lines = [[_MARKDOWN_MARKS.sub(r"\\\g<0>", cell) for cell in line] for line in _cells(table)]
-    header, *rows = _aligned(lines, table)
+    lines = [[_MARKDOWN_MARKS.sub(r"\\\g<0>", cell) for cell in line] for line in cells(table)]
+    header, *rows = _aligned(_marked(lines, table, "**{}**"), table)
     rule = ["-" * max(1, width(cell) - 1) + ("-" if i <= len(table.labels) else ":") for i, cell in enumerate(header)]
     return "".join(f"| {' | '.join(line)} |\n" for line in [header, rule, *rows])
 
 
 def _latex(table: Table) -> str:
-    lines = _aligned([[cell.translate(_LATEX) for cell in line] for line in _cells(table)], table)
+    lines = [[cell.translate(_LATEX) for cell in line] for line in cells(table)]
+    lines = _aligned(_marked(lines, table, r"\textbf{{}}"), table)
     header, *rows = (" & ".join(line) + r" \\" for line in lines)
     columns = ("l" * (1 + len(table.labels))).ljust(len(lines[0]), "r")
     body = [
@@ -91,14 +115,15 @@ def _latex(table: Table) -> str:
     return "\n".join(body) + "\n"
 
 
-def _cells(table: Table) -> list[list[str]]:
+def cells(table: Table) -> list[list[str]]:
     """The header and the rows, with a metric's mean and deviation in one cell."""
-    counted = [f"n_{table.unit}"] if table.unit else []
+    counted = [f"n_{table.unit}"] if table.unit and not table.pivoted else []
     lines = [[table.key_column, *table.labels, *table.metrics, *counted, table.missing_column]]
     for row in table.rows:
         labels = [row.labels.get(name, "") for name in table.labels]
         metrics = [_summary(row.metrics.get(name), bool(table.unit)) for name in table.metrics]
-        lines.append([row.key, *labels, *metrics, *[str(row.read)] * len(counted), str(row.missing)])
+        missing = str(row.missing) + f" ({listing(row.gaps, 3)})" * bool(row.gaps and row.metrics)
+        lines.append([row.key, *labels, *metrics, *[str(row.read)] * len(counted), missing])
     return [[printable(cell) for cell in line] for line in lines]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Collection
 from typing import Any
@@ -13,9 +12,8 @@ from launcher.launch.picture import STATES, Standing
 from launcher.launch.progress import summary
 from launcher.rundir.history import History
 from launcher.rundir.records import Record
-from launcher.views.text import columns, duration, log_end, printable
+from launcher.views.text import log_end, printable
 
-_MOST_LISTED = 20
 _MOST_LOGS = 10
 
 
@@ -42,43 +40,6 @@ def document(standings: Collection[Standing], history: History) -> dict[str, Any
 def _slurm_id(record: Record) -> str | None:
     last, ticket = record.last, record.ticket
     return ticket.slurm_id if ticket and (not last or last.on_slurm or last.number < ticket.waiting.number) else None
-
-
-def stage_table(standings: Collection[Standing]) -> str:
-    stages: dict[str, Counter[str]] = {}
-    for job, state, _ in standings:
-        stages.setdefault(job.stage, Counter())[state] += 1
-    total = sum(stages.values(), Counter[str]())
-    states = ["done", *(state for state in STATES if total[state] and state != "done")]
-    rows = [
-        [name, *(f"{n:,}" for n in (c.total(), *map(c.__getitem__, states)))]
-        for name, c in [*stages.items(), ("all", total)]
-    ]
-    return columns([["stage", "jobs", *states], *rows])
-
-
-def overview(standings: Collection[Standing], history: History) -> str:
-    lines = [stage_table(standings)]
-    for state in ("running", "failed", "changed", "cancelled"):
-        these = [standing for standing in standings if standing.state == state]
-        lines += [f"\n{state}:"] * bool(these)
-        for job, _, reason in these[:_MOST_LISTED]:
-            last = history.last(job.id)
-            if state == "running" and last and last.started:
-                indices = ",".join(gpu for gpu in last.gpus if gpu.isdecimal()) or ",".join(last.gpus)
-                where = f"on {last.process.host}, Slurm job {last.slurm_id}" if last.slurm_id and last.process else ""
-                reason = (
-                    f"for {duration(time.time() - last.started)} {where or reason or (indices and f'on GPU {indices}')}"
-                )
-            log = f"  ({shown(history.layout.log(job.id))})" if state == "failed" else ""
-            lines.append(f"  {job.id}  {reason if reason != state else ''}{log}".rstrip())
-        lines += [f"  and {len(these) - _MOST_LISTED:,} more"] * (len(these) > _MOST_LISTED)
-    if waits := Counter(reason or "submitted" for _, state, reason in standings if state == "queued"):
-        lines += [
-            "\nqueued:",
-            *(f"  {count(number, 'job')}: {reason}" for reason, number in waits.most_common(_MOST_LISTED)),
-        ]
-    return printable("\n".join(lines))
 
 
 def ending(standings: Collection[Standing], history: History) -> str:

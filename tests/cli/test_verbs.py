@@ -78,7 +78,7 @@ def test_status_needs_no_repeat_of_the_overrides_and_sees_an_edit(study):
 def test_a_run_directory_can_be_launched_again_from_anywhere(study):
     study.touch("broken1")
     assert study.launch("lr=2").exit_code == 1
-    assert "train_1  exit code 1  (runs/s/logs/train_1.log)" in study.cli("status", "runs/s").stdout
+    assert "  1 exit code 1  train_1" in study.cli("status", "runs/s").stdout
     os.remove(study.path / "broken1")
     assert subprocess.run(study.command([study.path / "runs/s"]), cwd="/", env=study.env).returncode == 0
     assert study.exists("m/2/1.json")

@@ -107,7 +107,7 @@ class Project:
     def __init__(self, path):
         self.path = Path(path)
         (self.path / "conf/sweep").mkdir(parents=True, exist_ok=True)
-        foreign = ("CUDA_", "LAUNCHER_", "SLURM", "SBATCH_")
+        foreign = ("NO_COLOR", "CUDA_", "LAUNCHER_", "SLURM", "SBATCH_")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
         self.prefix = []
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)

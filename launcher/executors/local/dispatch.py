@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from launcher.errors import Refusal, count, notice
 from launcher.executors.local import processes
+from launcher.executors.local.leases import WHOLE
 from launcher.executors.local.room import Room
 from launcher.executors.local.running import Running, free_port
 from launcher.executors.local.scheduler import Capacity, Need, Scheduler
@@ -27,6 +28,7 @@ from launcher.launch.progress import Progress
 from launcher.plan.job import Job
 from launcher.plan.verdict import Action
 from launcher.rundir.records import Attempt
+from launcher.usage.sampler import Sampler, Watched
 from launcher.views.text import duration
 
 if TYPE_CHECKING:
@@ -46,6 +48,7 @@ class Dispatch:
         self.launch, self.progress, self.settings, self.need = launch, progress, settings, need
         self.sharing, self.pool = sharing, sharing.pool if sharing else None
         self.waits = Waits(launch, progress, sharing)
+        self.sampler = Sampler(launch.layout, settings.monitor_s) if settings.monitor_s else None
         self.gate_shut = settings.wait_for_all and bool(capacity.gpus)
         self.jobs = {name: launch.plan.jobs[name] for name in launch.intent.first_attempts}
         self.scheduler = Scheduler(self.jobs, need, capacity, measured(self.jobs.values(), launch.history))
@@ -58,15 +61,40 @@ class Dispatch:
         self.watch = Watch(launch, progress)
 
     def run(self) -> bool:
+        self.launch.note_pool(**self.described())
+        try:
+            return self.loop()
+        finally:
+            if self.sampler:
+                self.sampler.close()
+
+    def described(self) -> dict[str, object]:
+        """What `status` needs to simulate the rest."""
+        capacity, needs = self.scheduler.capacity, {}
+        for stage, job in {job.stage: job for job in self.jobs.values()}.items():
+            need = self.need(job)
+            if not need.share and self.pool and (gpus := self.scheduler.suited(need)):
+                total_mib = self.pool.read(gpus[0]).total_mib or need.gpu_mem_mib
+                need = need._replace(share=WHOLE * need.gpu_mem_mib // total_mib)
+            needs[stage] = need[:4]
+        return capacity._asdict() | {"gpus": len(capacity.gpus), "needs": needs, "waits": []}
+
+    def watch_use(self, run: Running) -> None:
+        if self.sampler and run.process and run.process.is_here():
+            devices = [device for gpu in run.gpus if self.pool and (device := self.pool.gpus[gpu].device)]
+            self.sampler.add(Watched(run.job.id, run.number, run.process.pid, devices))
+
+    def loop(self) -> bool:
         self.attach()
         self.read_cancels()
         while True:
-            self.start_what_fits()
+            if self.launch.inbox.empty():  # else a request to cancel may be waiting
+                self.start_what_fits()
             if not (self.scheduler.waiting or self.on_slurm) and not any(name in self.jobs for name in self.running):
                 return not self.interrupted
             message = self.next_message()
             if message is Message.LEAVE:
-                self.progress.say("STOP", "the launcher leaves; its running jobs go on, and the same command attaches")
+                self.progress.say("STOP", "the launcher leaves; any running jobs go on, and the same command attaches")
                 return False
             if isinstance(message, Running):
                 self.ended(message)
@@ -109,6 +137,7 @@ class Dispatch:
             self.running[job.id] = Running(self.launch, job, attempt.number, gpus, attempt.port)
             self.running[job.id].attach(process)
             self.scheduler.hold(job, gpus)
+            self.watch_use(self.running[job.id])
             if self.sharing and gpus:
                 self.sharing.own_scripts.add(process.pid)
             if ours:
@@ -191,6 +220,7 @@ class Dispatch:
             if lease:
                 lease.close()
         self.running[job.id] = run
+        self.watch_use(run)
         self.tries[job.id] += 1
         self.progress.job("LAUNCH", job, _where(gpus) + (f", attempt {run.number}" if run.number > 1 else ""))
         return True
@@ -200,6 +230,8 @@ class Dispatch:
         del self.running[job.id]
         self.scheduler.release(job.id)
         self.waits.reset()
+        if self.sampler:
+            self.sampler.remove(job.id, run.peak_mib)
         lost = self.lost_among(run.gpus) if attempt and not attempt.succeeded else []
         if attempt:
             if lost and not attempt.settled:
@@ -259,7 +291,7 @@ class Dispatch:
                 if job.id in self.scheduler.waiting:
                     self.give_up(
                         job,
-                        self.launch.record_unstarted(job, "failed", f"too few GPUs are left without GPU {gpu}"),
+                        self.launch.record_unstarted(job, "failed", f"GPU {gpu} is lost, and too few are left for it"),
                     )
         return bool(lost)
 

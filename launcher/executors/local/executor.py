@@ -62,7 +62,9 @@ class LocalExecutor:
                 sharing.room(gpu, need)
             if len(suited) - len(sharing.obstacles) < need.gpus:
                 reasons = "; ".join(f"GPU {gpu} {obstacle.text}" for gpu, obstacle in sharing.obstacles.items())
-                raise Refusal(f"{reasons}. Nothing was started, as executor.when_busy is fail. Try later, or wait.")
+                raise Refusal(
+                    f"{reasons}. Nothing was started, as executor.when_busy is fail. Try later, or set it to wait."
+                )
 
     def _check(self, job: Job) -> None:
         wanted, gpus = job.resources, self._need(job.resources).gpus

@@ -39,6 +39,8 @@ class Pool:
                 self._devices = nvml.devices()
             except nvml.NoDriver as error:
                 self.why_few = str(error)
+                if settings.gpus and self.why_few != nvml.ABSENT:
+                    notice(f"{error}. So the GPUs are taken on trust, and other people's use of them is not seen.")
         elif other := next((name for name in GPU_VARIABLES if name != variable and os.environ.get(name)), None):
             # On AMD one variable counts within what the other leaves, so jobs get only one of them.
             raise Refusal(f"{other} is set, and would be cleared. Unset it, or set executor.gpu_variable={other}.")
@@ -103,7 +105,7 @@ class Pool:
         reading = nvml.read(device)
         if reading.lost:
             self.lost.add(name)
-        elif reading.used_mib is None:
+        elif reading.used_mib is None and not reading.trouble:
             notice(f"the driver cannot tell how much memory is used on GPU {name}, so only leases count there.")
         return reading
 
@@ -119,7 +121,7 @@ class Pool:
 
     def models(self) -> str:
         sizes = ((gpu.device.model, self.read(name).total_mib) for name, gpu in self.gpus.items() if gpu.device)
-        return listing(dict.fromkeys(model + (f" with {mib:,} MiB" if mib else "") for model, mib in sizes))
+        return listing(dict.fromkeys(model + (f" with {mib:,} MiB" if mib else "") for model, mib in sizes), 16)
 
     def visible(self, names: list[str]) -> str:
         """What a job's variable holds. CUDA's numbers may shift once a card is lost in mid-run."""

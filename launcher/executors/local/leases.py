@@ -16,7 +16,7 @@ import random
 import struct
 from typing import NamedTuple
 
-from launcher.errors import Place, Refusal
+from launcher.errors import Place, Refusal, notice
 
 WHOLE = 1000  # shares of a GPU
 
@@ -101,6 +101,7 @@ class Ledger:
             if not os.path.lexists(self.directory):
                 os.makedirs(self.directory, exist_ok=True)
                 os.chmod(self.directory, 0o755)
+                notice(f"made {self.directory}. Only launchers with this LAUNCHER_LEASE_DIR see our leases.")
             return Hold(self.directory, entries)
         except OSError as error:
             raise self._unusable(error) from None

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import pynvml
+
+ABSENT = "no NVIDIA driver was found"
 
 
 class Device(NamedTuple):
@@ -23,6 +25,7 @@ class Reading(NamedTuple):
     total_mib: int | None = None  # less what the driver reserves
     exclusive: bool = False  # it takes one process only
     processes: tuple[tuple[int, int], ...] = ()  # pid and MiB. The pid may be of another namespace: never signal it
+    trouble: str = ""  # why the driver, which should know, gave no answer
 
 
 class NoDriver(Exception):
@@ -36,7 +39,7 @@ def devices() -> list[Device]:
         count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
         absent = error.value in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
-        raise NoDriver("no NVIDIA driver was found" if absent else f"the NVIDIA driver says: {error}") from None
+        raise NoDriver(ABSENT if absent else f"the NVIDIA driver says: {error}") from None
     # By index, with errors caught per card: a look-up by UUID can fail because another card is lost.
     return [device for index in range(count) for device in _card(index)]
 
@@ -74,10 +77,40 @@ def read(device: Device) -> Reading:
     except pynvml.NVMLError as error:
         if error.value in (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_INVALID_ARGUMENT):
             return Reading(lost=True)
+        if error.value not in (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION):
+            return Reading(trouble=str(error))
         memory = None
     exclusive = _optional(pynvml.nvmlDeviceGetComputeMode, device.handle) == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
     used, total = (memory.used >> 20, memory.used + memory.free >> 20) if memory else (None, None)
     return Reading(False, used, total, exclusive, _processes(device))
+
+
+def sample(device: Device, pids: Collection[int]) -> dict[str, float]:
+    """Whatever the driver can tell, under SuperBench's names. `pids` are the job's processes."""
+    handle, reading = device.handle, read(device)
+    own = [mib for pid, mib in reading.processes if pid in pids]
+    power, limit = (
+        _optional(c, handle) for c in (pynvml.nvmlDeviceGetPowerUsage, pynvml.nvmlDeviceGetEnforcedPowerLimit)
+    )
+    found = {
+        "gpu_usage": getattr(_optional(pynvml.nvmlDeviceGetUtilizationRates, handle), "gpu", None),
+        "gpu_mem_used": reading.used_mib,
+        "gpu_mem_total": reading.total_mib,
+        "gpu_job_mem": sum(own) if any(own) else reading.used_mib,  # the card's, where the job's own cannot be told
+        "gpu_temperature": _temperature(handle),
+        "gpu_power": power and power / 1000,
+        "gpu_power_limit": limit and limit / 1000,
+    }
+    for name, kind in (("corrected", 0), ("uncorrected", 1)):
+        found[f"gpu_{name}_ecc"] = _optional(pynvml.nvmlDeviceGetTotalEccErrors, handle, kind, pynvml.NVML_VOLATILE_ECC)
+    return {key: value for key, value in found.items() if value is not None}
+
+
+def _temperature(handle: Any) -> Any:
+    """API 13 deprecates the old call, and older drivers and bindings lack the new one."""
+    calls = (getattr(pynvml, f"nvmlDeviceGetTemperature{version}", None) for version in ("V", ""))
+    readings = (_optional(call, handle, pynvml.NVML_TEMPERATURE_GPU) for call in calls if call)
+    return next((reading for reading in readings if reading is not None), None)
 
 
 def _processes(device: Device) -> tuple[tuple[int, int], ...]:

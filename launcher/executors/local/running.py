@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import random
+import resource
 import socket
 import subprocess
 import threading
@@ -26,6 +28,7 @@ class Running:
         self.launch, self.job, self.number, self.gpus, self.port = launch, job, number, gpus, port
         self.process: Process | None = None
         self.stop_by: float | None = None  # set once it has been told to stop
+        self.peak_mib: float | None = None
         self.abandoned = False  # by `cancel --force`
         self.ended: Attempt | None = None  # None also if the script never recorded its start
 
@@ -44,7 +47,15 @@ class Running:
         if lease:
             lease.hand_to(child.pid)
         self.process = identify(child.pid)
-        self._watch(child.wait)
+
+        def wait() -> None:
+            _, status, usage = os.wait4(child.pid, 0)
+            child.returncode = os.waitstatus_to_exitcode(status)
+            # A child's peak starts at its parent's, so only a higher one is the job's.
+            if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1.1:
+                self.peak_mib = usage.ru_maxrss / 1024
+
+        self._watch(wait)
 
     def attach(self, process: Process) -> None:
         self.process = process

@@ -10,7 +10,7 @@ from launcher.executors.settings import Section
 from launcher.sweep import convert, schema
 from launcher.sweep.values import Value, words
 
-_KEYS = ("kind", "gpus", "busy_mib", "cpus", "mem", "max_jobs", "when_busy", "wait_for_all", "gpu_variable")
+_KEYS = ("kind", "gpus", "busy_mib", "cpus", "mem", "max_jobs", "when_busy", "wait_for_all", "gpu_variable", "monitor")
 GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
@@ -24,6 +24,7 @@ class Settings(NamedTuple):
     fail_when_busy: bool = False
     wait_for_all: bool = False
     gpu_variable: str = GPU_VARIABLES[0]
+    monitor_s: float | None = None
 
 
 def read_settings(section: Section) -> Settings:
@@ -44,6 +45,7 @@ def read_settings(section: Section) -> Settings:
         read("when_busy", convert.choice("wait", "fail")) == "fail",
         bool(read("wait_for_all", convert.boolean)),
         read("gpu_variable", convert.choice(*GPU_VARIABLES)) or GPU_VARIABLES[0],
+        section.monitor_s(),
     )
 
 

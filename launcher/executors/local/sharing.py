@@ -60,7 +60,7 @@ class Sharing:
             found = Room.LEASED  # the driver need not be asked
         elif (reading := self.reading(name)).lost:
             return Room.BUSY
-        elif reading.exclusive and reading.processes and not held:
+        elif reading.trouble or (reading.exclusive and reading.processes and not held):
             found = Room.BUSY
         else:
             found = room(*self._claim(name, need), _use(reading, held), held, self._busy_mib)
@@ -71,7 +71,7 @@ class Sharing:
             self.obstacles[name] = Obstacle(f"leased {others[0].owner}", f"is leased to a job of {holders}")
         elif found < Room.LEASED and (ahead := next(filter(self._is_ahead, entries), None)):
             who = f"{user_name(ahead.user)} (pid {ahead.pid})"
-            self.obstacles[name] = Obstacle(f"leased {ahead.owner}", f"goes first to a launcher of {who}")
+            self.obstacles[name] = Obstacle(f"ahead {ahead.owner}", f"goes first to a launcher of {who}")
             return Room.LEASED
         return found
 
@@ -158,6 +158,8 @@ def process_name(pid: int) -> str:
 
 
 def _others_on(reading: nvml.Reading, held: list[Entry]) -> str:
+    if reading.trouble:
+        return f"or it may be, as the driver says: {reading.trouble}"
     use = _use(reading, held)
     what = "it takes one process only, and has one"
     if use and not (reading.exclusive and reading.processes):

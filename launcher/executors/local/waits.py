@@ -50,11 +50,15 @@ class Waits:
         kinds = [(gpu, obstacle.kind) for gpu, obstacle in obstacles.items()]
         if kinds != self._noted:
             self._noted = kinds
-            self._launch.note_waits(self._reasons() if kinds else [])
+            self._launch.note_pool(waits=self._reasons() if kinds else [])
+        news: dict[tuple[str, str], list[str]] = {}
         for gpu, kind in kinds:
-            if (gpu, kind) not in self._told:
-                self._told.add((gpu, kind))
-                self._progress.say("WAIT", f"GPU {gpu} {obstacles[gpu].text}")
+            if (told := (gpu if kind == "busy" else "", kind)) not in self._told:  # each other launcher is named once
+                news.setdefault(told, []).append(gpu)
+        for gpu, *more in news.values():
+            likewise = f"; likewise {', '.join(more)}" * bool(more)
+            self._progress.say("WAIT", f"GPU {gpu} {obstacles[gpu].text}{likewise}")
+        self._told.update(news)
 
     def lasting_reason(self) -> str | None:
         return self._reasons()[0] if self._since and time.monotonic() - self._since > _LASTING_S else None

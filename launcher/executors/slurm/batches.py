@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from launcher.executors.slurm.grouping import Group, Grouper, Spot, Waits, layers, ranges
 from launcher.executors.slurm.headers import Header, Headers, with_options
+from launcher.executors.slurm.settings import Settings
 from launcher.launch.intent import Intent
 from launcher.plan.job import Job, Options
 from launcher.script.build import batch_body
@@ -23,9 +24,9 @@ class Draft(NamedTuple):
 class Drafter:
     """Drafts one round of submissions. A draft names its parents, so each is `placed` before the next is made."""
 
-    def __init__(self, intent: Intent, headers: Headers, spots: dict[str, Spot], size: int, submitit: bool) -> None:
+    def __init__(self, intent: Intent, headers: Headers, spots: dict[str, Spot], size: int, settings: Settings) -> None:
         self.size = size  # may shrink between drafts, at a queue limit
-        self._intent, self._headers, self._submitit = intent, headers, submitit
+        self._intent, self._headers, self._settings = intent, headers, settings
         self._grouper = Grouper(spots)
         self._earlier = dict(spots)
         self._lanes: Counter[str] = Counter()
@@ -73,7 +74,10 @@ class Drafter:
 
     def script(self, draft: Draft, launch: int) -> str:
         jobs = {i: (job, self._intent.first_attempts[job.id]) for i, job in draft.group.jobs.items()}
-        body = batch_body(jobs, self._intent.history.layout, launch, draft.header.setup, submitit=self._submitit)
+        layout, settings = self._intent.history.layout, self._settings
+        body = batch_body(
+            jobs, layout, launch, draft.header.setup, settings.monitor_s, submitit=settings.through_submitit
+        )
         return f"{with_options(draft.header.text, draft.options)}\n{body}"
 
 

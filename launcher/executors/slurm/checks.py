@@ -27,6 +27,10 @@ _FIXES = {
 }
 
 
+def is_node_local(path: str) -> bool:
+    return f"{os.path.realpath(path)}/".startswith(_NODE_LOCAL)
+
+
 def check_machine(plan: Plan, run_dir: str, *, submitit: bool) -> None:
     for command in ("sbatch", "squeue", "scontrol", "scancel"):
         if not shutil.which(command):
@@ -36,7 +40,7 @@ def check_machine(plan: Plan, run_dir: str, *, submitit: bool) -> None:
         what = "a backslash" if odd[0] == "\\" else repr(odd[0])
         raise Refusal(f"Slurm cannot take a directory with {what} in its path. Choose another.", Place(odd.string))
     for path in dict.fromkeys([run_dir, plan.root]):
-        if f"{os.path.realpath(path)}/".startswith(_NODE_LOCAL):
+        if is_node_local(path):
             notice(
                 f"{shown(path)} is in a temporary directory, which is likely not shared with the compute nodes. "
                 "If it is not, jobs fail with no log: work on a shared file system."

@@ -9,6 +9,7 @@ from launcher.errors import Refusal, count, listing, notice
 from launcher.executors.slurm import checks
 from launcher.executors.slurm.batches import Drafter
 from launcher.executors.slurm.commands import SlurmError
+from launcher.executors.slurm.finisher import submit_finisher
 from launcher.executors.slurm.grouping import Spot
 from launcher.executors.slurm.headers import Header, Headers
 from launcher.executors.slurm.queue import max_array_size
@@ -30,13 +31,13 @@ class SlurmExecutor:
     def __init__(self, settings: Settings, sweep: str, directory: str) -> None:
         self.settings = settings
         self.array_size = 1
-        self._headers = Headers(settings, sweep, directory)
+        self.headers = Headers(settings, sweep, directory)
 
     def check(self, intent: Intent) -> None:
         examples: dict[Header, Job] = {}
         for job in (jobs := intent.may_start()):
             try:
-                examples.setdefault(self._headers.of(job), job)
+                examples.setdefault(self.headers.of(job), job)
             except Refusal as refusal:
                 raise refusal.at(intent.plan.places[f"{job.stage}.gpus"]) from None
         if not jobs:
@@ -55,7 +56,7 @@ class SlurmExecutor:
     def drafter(self, intent: Intent) -> Drafter:
         tickets = open_tickets(intent.history).items()
         spots = {name: Spot(t.batch.slurm_id, t.index) for name, t in tickets if t.live and t.batch.slurm_id}
-        return Drafter(intent, self._headers, spots, self.array_size, self.settings.through_submitit)
+        return Drafter(intent, self.headers, spots, self.array_size, self.settings)
 
     def scripts(self, intent: Intent) -> list[str]:
         drafter, scripts = self.drafter(intent), []
@@ -65,11 +66,12 @@ class SlurmExecutor:
         return scripts
 
     def run(self, launch: Launch, progress: Progress) -> bool:
-        return _Run(Submission(self, launch, progress), launch, progress).run()
+        return _Run(Submission(self, launch, progress), self.headers, launch, progress).run()
 
 
 class _Run:
-    def __init__(self, submission: Submission, launch: Launch, progress: Progress) -> None:
+    def __init__(self, submission: Submission, headers: Headers, launch: Launch, progress: Progress) -> None:
+        self.headers, self.has_finisher = headers, False
         self.submission, self.launch, self.progress = submission, launch, progress
         self.history = launch.history
         self.watch = Watch(launch, progress)
@@ -120,6 +122,8 @@ class _Run:
         for name in ready:
             if (ticket := tickets.get(name)) and ticket.batch.launch == self.launch.number:
                 self.submitted[self.unsubmitted.pop(name).id] = None
+        if not (self.unsubmitted or self.has_finisher):
+            self.has_finisher = submit_finisher(self.launch, self.headers)
         if self.launch.wait and self.unsubmitted and self.submission.obstacle:
             notice(f"{self.submission.obstacle}. The rest is submitted as soon as that passes.")
 

@@ -16,7 +16,7 @@ from launcher.sweep.values import Value, label
 _PLACEMENT = ("partition", "account", "qos", "constraint")
 _KEYS = (
     *("kind", *_PLACEMENT, "gpu_style", "mem_style", "gpu_type", "gpu_types", "options", "setup", "template"),
-    *("max_queued", "arrays"),
+    *("max_queued", "arrays", "monitor"),
 )
 _TYPE_KEYS = ("type", *_PLACEMENT, "options", "setup")
 NO_GPU = "none"  # the entry of gpu_types for CPU jobs
@@ -41,6 +41,7 @@ class Settings:
         self.template = section.read("template", convert.path) or "default"
         self.max_queued = section.read("max_queued", convert.whole(1))
         self.arrays = section.read("arrays", lambda value: None if value == "auto" else convert.boolean(value))
+        self.monitor_s = section.monitor_s()
         self.common = _bundle(section, None)
         self._types = section.inside("gpu_types")
         for name in self._types.node:

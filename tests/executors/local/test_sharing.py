@@ -207,6 +207,19 @@ def test_a_job_that_hangs_on_a_lost_gpu_is_moved(project, gpus):
     assert (started(project), project.states("runs/a")) == ({"a_0": "GPU-b"}, {"a_0": "done"})
 
 
+def test_a_busy_card_stays_busy_while_the_driver_is_silent(project, gpus):
+    gpus("gpu used=9000")
+    jobs(project, "a", 1, run=NOTE)
+    launcher = project.start(sweep="a")
+    wait_for(lambda: "WAIT" in launcher.text)
+    assert "GPU 0 is busy" in project.cli("status", "runs/a").stdout
+    (project.path / "gpus.txt").unlink()
+    time.sleep(2.5)  # longer than the launcher ever goes without a look
+    assert not started(project)
+    gpus("gpu")
+    assert launcher.wait().exit_code == 0
+
+
 def test_when_busy_fail_also_holds_in_mid_run(project, gpus):
     gpus("gpu")
     jobs(project, "a", 2)

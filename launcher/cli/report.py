@@ -1,0 +1,30 @@
+"""`report`: write report.html into the run directory."""
+
+from __future__ import annotations
+
+from launcher.cli.arguments import Arguments
+from launcher.errors import notice
+from launcher.files.atomic import replace_file
+from launcher.files.text import shown
+from launcher.launch.scoreboard import table_of
+from launcher.launch.situation import Situation
+from launcher.launch.target import Target
+from launcher.views.output import Output
+from launcher.views.report.page import page
+from launcher.views.text import printable
+
+
+def main(arguments: Arguments, output: Output) -> int:
+    named = arguments.target()
+    situation = Situation(named if named.layout.exists() else Target(named.request, named.layout.path))
+    situation.narrow(arguments.only)
+    history, plan = situation.history, situation.history.stored_plan()
+    table = table_of(plan, history, {standing.job.id for standing in situation.shown}) if plan.results else None
+    for warning in table.warnings if table else ():
+        notice(warning)
+    replace_file(history.layout.report, page(situation, table), durable=False)
+    if output.as_json:
+        output.document({"report": history.layout.report})
+    else:
+        output.say(printable(shown(history.layout.report)))
+    return 0

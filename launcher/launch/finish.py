@@ -1,0 +1,76 @@
+"""`on_finish`: make the results file final, then run the user's command, once for each end that a study comes to.
+
+On Slurm a last batch job runs this module: python -m launcher.launch.finish RUN_DIR LAUNCH
+"""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+
+from launcher.errors import notice
+from launcher.executors import current_history
+from launcher.files.text import shown
+from launcher.launch.picture import picture
+from launcher.launch.progress import summary
+from launcher.launch.scoreboard import publish, results_path, table_of
+from launcher.rundir.history import History
+from launcher.rundir.layout import LAG_S, Layout
+from launcher.sweep.compiled import digest
+from launcher.views.output import notices_shown
+
+
+def finish(history: History, *, unfinished: tuple[str, ...] = ("queued", "running")) -> bool:
+    """False if a job of the latest launch is still in one of the `unfinished` states."""
+    latest, layout, plan = history.latest, history.layout, history.stored_plan()
+    assert latest is not None
+    found = picture(plan, history, driven=False, adopt=False)
+    counts = Counter(found[name].state for name in {*latest.ids} - {*latest.left_out})
+    if any(counts[state] for state in unfinished):
+        return False
+    attempts = sorted((name, record.latest_number) for name, record in history.records.items() if record.attempts)
+    if not (latest.on_finish and _claim(layout, digest(repr(attempts)))):
+        return True
+    variables = {
+        "LAUNCHER_RUN_DIR": layout.path,
+        "LAUNCHER_OUTCOME": "success" if counts["done"] == counts.total() else "failed",
+        "LAUNCHER_SUMMARY": summary(counts),
+        "LAUNCHER_RESULTS": results_path(plan, history) if plan.results else "",
+    }
+    if plan.results:
+        publish(table_of(plan, history), results_path(plan, history))
+    with open(layout.finish_log, "ab") as log:
+        command = ["bash", "-e", "-o", "pipefail", "-c", latest.on_finish]
+        code = subprocess.call(
+            command, cwd=plan.root, env=os.environ | variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
+    if code:
+        notice(f"on_finish failed with exit code {code}. Its log is {shown(layout.finish_log)}.")
+    return True
+
+
+def _claim(layout: Layout, end: str) -> bool:
+    os.makedirs(layout.finishes, exist_ok=True)
+    try:
+        os.mkdir(f"{layout.finishes}/{end}")
+    except FileExistsError:
+        return False
+    return True
+
+
+def _main(run_dir: str, launch: str) -> None:
+    deadline = time.monotonic() + 2 * LAG_S  # the last records may show late here
+    while True:
+        history = current_history(Layout(run_dir))
+        superseded = history.latest and history.latest.number != int(launch)  # that launch sees to its own end
+        if finish(history, unfinished=("pending", "queued", "running")) or superseded or time.monotonic() > deadline:
+            return
+        time.sleep(3)
+
+
+if __name__ == "__main__":
+    with notices_shown():
+        _main(*sys.argv[1:])

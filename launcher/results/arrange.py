@@ -1,0 +1,99 @@
+"""Sort and pivot a results table, and find its best values."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+
+from launcher.errors import Place, Refusal, suggest
+from launcher.results.readers import Number, as_number
+from launcher.results.table import Row, Table
+
+_LOWER_IS_BETTER = re.compile(
+    r".*(loss|error|latency)(es|s)?|err|[rn]?m[sa]p?e|nll|ppl|perplexity|bp[bcd]|[wct]er|[fk]id|fvd|lpips|ece|eer|hd95"
+    r"|time|seconds|duration|lat|cost|regret|dist|distance|(la)?al|dal|atd"
+)
+
+
+def direction(table: Table, column: str) -> str:
+    """ "min" or "max": as the sweep says, or else as the metric's name suggests."""
+    metric = table.pivoted.get(column, column)
+    words = re.findall(r"[a-z0-9]+", metric.lower())
+    return table.best.get(metric) or ("min" if any(map(_LOWER_IS_BETTER.fullmatch, words)) else "max")
+
+
+def _mean(row: Row, column: str) -> Number | None:
+    return row.metrics[column].mean if column in row.metrics else None
+
+
+def best_cells(table: Table) -> set[tuple[int, str]]:
+    """By row number and column: the best of each column or, once pivoted, of each metric in each row."""
+    rivals: dict[object, dict[tuple[int, str], Number]] = {}
+    for index, row in enumerate(table.rows):
+        for column in table.metrics:
+            if (value := _mean(row, column)) is not None:
+                rivals.setdefault((index, table.pivoted[column]) if table.pivoted else column, {})[index, column] = (
+                    value
+                )
+    found = set()
+    for values in rivals.values():
+        best = (min if direction(table, next(iter(values))[1]) == "min" else max)(values.values())
+        found |= {cell for cell, value in values.items() if value == best} if len({*values.values()}) > 1 else set()
+    return found
+
+
+def sort(table: Table, written: str) -> Table:
+    """By a metric, best first, or by a label. Rows without a value come last."""
+    known = [table.key_column, *table.labels, *table.metrics]
+    column, order = re.fullmatch(r"(.*?)(?::(asc|desc))?", written, re.S).groups()  # type: ignore[union-attr]
+    column = column if column in known else column.removesuffix("_mean")
+    if column not in known:
+        raise Refusal(f'the table has no column "{column}". {suggest(column, known)}', Place("--sort"))
+
+    def key(row: Row) -> tuple[bool, Number | str] | None:
+        if column in table.metrics:
+            return None if (mean := _mean(row, column)) is None else (False, mean)
+        if (text := row.key if column == table.key_column else row.labels.get(column)) is None:
+            return None
+        return (True, text) if (number := as_number(text)) is None else (False, number)
+
+    descending = order == "desc" if order else column in table.metrics and direction(table, column) == "max"
+    rows = sorted((row for row in table.rows if key(row)), key=lambda row: key(row) or (), reverse=descending)
+    return dataclasses.replace(table, rows=rows + [row for row in table.rows if not key(row)])
+
+
+def pivot(table: Table, axis: str) -> Table:
+    """A column for each value of `axis`, and of each metric if there are several."""
+    if axis not in table.labels:
+        advice = "It is averaged over; add --per-job." if axis in table.across else suggest(axis, table.labels)
+        raise Refusal(f'the table has no column "{axis}". {advice}', Place("--pivot"))
+    others = [name for name in table.labels if name != axis and name != "stage"]
+
+    def value_of(row: Row) -> str:
+        return row.labels.get(axis) or row.labels.get("stage", "-")  # a stage that lacks the axis is a baseline
+
+    if len({(value_of(row), *map(row.labels.get, others)) for row in table.rows}) < len(table.rows):
+        others = [name for name in table.labels if name != axis]
+    values = list(dict.fromkeys(map(value_of, table.rows)))
+    taken = {table.key_column, table.missing_column, *others}
+    plain = len(table.metrics) == 1 and taken.isdisjoint(values)
+    names = {(m, value): value if plain else f"{m}@{value}" for m in table.metrics for value in values}
+    rows: dict[tuple[str | None, ...], Row] = {}
+    for row in table.rows:
+        labels = {name: row.labels[name] for name in others if name in row.labels}
+        place = tuple(map(labels.get, others))
+        key = "_".join(labels.values()) or "all"
+        while place not in rows and any(other.key == key for other in rows.values()):
+            key += "_"
+        old = rows.get(place, Row(key, labels, {}, 0, 0))
+        cells = old.metrics | {names[metric, value_of(row)]: summary for metric, summary in row.metrics.items()}
+        gaps = old.gaps + tuple(f"{value_of(row)} {gap}" for gap in row.gaps)
+        rows[place] = Row(old.key, labels, cells, old.read + row.read, old.missing + row.missing, gaps)
+    return dataclasses.replace(
+        table,
+        rows=list(rows.values()),
+        labels=others,
+        settings=[name for name in table.settings if name in others],
+        metrics=list(names.values()),
+        pivoted={name: metric for (metric, _), name in names.items()},
+    )

@@ -1,0 +1,1 @@
+"""What jobs really use: sampled while they run, and summed up afterwards."""

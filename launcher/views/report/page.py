@@ -1,0 +1,90 @@
+"""Fill in the page."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import Counter
+from typing import Any
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+from launcher.files.text import shown
+from launcher.launch.progress import summary
+from launcher.launch.situation import Situation
+from launcher.results.arrange import best_cells
+from launcher.results.table import Table
+from launcher.usage import totals
+from launcher.views import results, usage, why
+from launcher.views.report import graph, plots
+from launcher.views.text import log_end, printable
+
+_MOST_LOGS, _MOST_ROWS = 20, 5000  # logs are for each cause
+
+
+def page(situation: Situation, table: Table | None) -> str:
+    history, jobs = situation.history, [standing.job for standing in situation.shown]
+    used = totals.document(jobs, history)
+    loader = jinja2.FileSystemLoader(os.path.dirname(__file__))
+    jinja = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, finalize=_safe)
+    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return jinja.get_template("page.html.j2").render(
+        name=situation.plan.name,
+        run_dir=shown(history.layout.path),
+        written=time.strftime("%F %T"),
+        counts=summary(Counter(standing.state for standing in situation.shown)),
+        hours=usage.hours_line(used["gpu_hours"]) if used["gpu_hours"]["used"] else "",
+        graph=graph.layout(situation.shown),
+        timeline=plots.timeline(list(totals.spans(jobs, history))),
+        results=_results(table) if table and table.rows else None,
+        figures=plots.metrics(table) if table else [],
+        failures=_failures(situation),
+        usage=usage.cells(used),
+        usage_legend=usage.LEGEND,
+        plotly=get_plotlyjs(),
+    )
+
+
+def _safe(value: Any) -> Any:
+    return printable(value).encode(errors="replace").decode() if type(value) is str else value
+
+
+def _results(table: Table) -> dict[str, Any]:
+    header, *lines = results.cells(table)
+    best = best_cells(table)
+    rows = []
+    for index, (row, line) in enumerate(zip(table.rows[:_MOST_ROWS], lines, strict=False)):
+        means = {1 + len(table.labels) + i: (name, row.metrics.get(name)) for i, name in enumerate(table.metrics)}
+        rows.append(
+            [
+                {
+                    "text": text,
+                    "order": getattr(means[i][1], "mean", None) if i in means else text,
+                    "best": i in means and (index, means[i][0]) in best,
+                }
+                for i, text in enumerate(line)
+            ]
+        )
+    more = len(table.rows) - len(rows)
+    return {
+        "header": header,
+        "rows": rows,
+        "texts": 1 + len(table.labels),
+        "legend": results.legend(table),
+        "more": more,
+    }
+
+
+def _failures(situation: Situation) -> list[dict[str, Any]]:
+    return [
+        {
+            "cause": group[0][1].text,
+            "count": len(group),
+            "jobs": [
+                why.story(standing, situation) | {"end": log_end(situation.history.layout.log(standing.job.id), 30)}
+                for standing, _ in group[:_MOST_LOGS]
+            ],
+        }
+        for group in situation.failures[:100]
+    ]

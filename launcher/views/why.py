@@ -1,0 +1,136 @@
+"""One job's story: what it waits for, what blocks it, what changed, or why it failed."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import Any
+
+from launcher.errors import count, listing
+from launcher.files.text import shown
+from launcher.launch.picture import Standing
+from launcher.launch.situation import Situation
+from launcher.script.quoting import quote
+from launcher.views.overview import where
+from launcher.views.plan import difference
+from launcher.views.text import duration, log_end, printable
+
+_SLURM_REASONS = {
+    "Priority": "jobs of higher priority are ahead of it",
+    "Resources": "it is next, and waits for nodes to free up",
+    "BeginTime": "it was requeued, and may start again shortly",
+    "JobHeldUser": "it is held; scontrol release lets it go",
+    "JobHeldAdmin": "an administrator holds it",
+    "JobArrayTaskLimit": "its stage is at max_parallel",
+    "Dependency": "it waits for its turn under max_parallel, or Slurm has yet to see its parents end",
+    "PartitionTimeLimit": "it asks for more time than its partition allows, and will never start",
+    "PartitionDown": "its partition is down",
+    "ReqNodeNotAvail": "the nodes that it needs are down or reserved",
+    "QOS": "a limit of its QOS holds it back",
+    "Assoc": "a limit of your account holds it back",
+}
+
+
+def story(standing: Standing, situation: Situation) -> dict[str, Any]:
+    """What `why --json` has for one job."""
+    job, state, reason = standing
+    history, last = situation.history, situation.history.last(job.id)
+    found: dict[str, Any] = {"id": job.id, "state": state, "reason": reason, "cause": None, "jobs": [], "lines": []}
+    found |= {"log": history.layout.log(job.id) if last and last.started else None, "rerun": None}
+    if state == "failed":
+        cause = situation.cause(standing)
+        detail = f" ({reason})" if cause.kind not in ("output", "exit_code") and cause.text not in reason else ""
+        found |= {"reason": (reason if cause.text in reason else cause.text) + detail, "cause": cause.kind}
+        found |= {"lines": cause.lines, "rerun": _by_hand(standing, situation)}
+    elif state == "blocked":
+        roots = _roots(standing, situation)
+        told = (
+            f"{s.job.id} {'failed: ' + situation.cause(s).text if s.state == 'failed' else 'was cancelled'}"
+            for s in roots[:3]
+        )
+        found |= {"reason": "its ancestor " + "; ".join(told) if roots else reason, "jobs": [s.job.id for s in roots]}
+    elif state == "changed":
+        found["lines"] = [line.strip() for line in difference(history.as_run(last), job)] if last else []
+        found["reason"] += ". To go on, launch with --changed=keep or --changed=rerun"
+    elif state == "running" and last:
+        found["reason"] = f"attempt {last.number} {where(last)}, for {duration(time.time() - (last.started or 0))}"
+        found["lines"] = log_end(history.layout.log(job.id), 5)
+    elif state == "done" and last:
+        took = f"attempt {last.number} took {duration((last.ended or 0) - (last.started or 0))}"
+        found["reason"] = "; ".join(filter(None, [took if last.started else "", reason or last.reason]))
+    elif state in ("pending", "queued"):
+        parents = [situation.standings[name] for name in job.after if name in situation.standings]
+        ended = ("done", "failed", "blocked", "cancelled")
+        waited = [s for s in parents if s.state != "done" and not (s.job.id in job.after_any and s.state in ended)]
+        found |= {"reason": _waiting(standing, waited, situation), "jobs": [s.job.id for s in waited]}
+    return found
+
+
+def text(found: dict[str, Any]) -> str:
+    verb = "" if found["state"] == "failed" else "is "
+    lines = [
+        f"{found['id']} {verb}{found['state']}" + f": {found['reason']}" * (found["reason"] not in ("", found["state"]))
+    ]
+    lines += [f"  | {line}" for line in found["lines"]]
+    lines += [f"  log: {shown(found['log'])}"] if found["log"] else []
+    lines += [f"  to run it again by hand: {found['rerun']}"] if found["rerun"] else []
+    return printable("\n".join(lines))
+
+
+def _roots(standing: Standing, situation: Situation) -> list[Standing]:
+    found, seen, todo = [], {standing.job.id}, [standing]
+    while todo:
+        job = todo.pop(0).job
+        for name in job.after:
+            if name not in seen and name not in job.after_any and (parent := situation.standings.get(name)):
+                seen.add(name)
+                found += [parent] * (parent.state in ("failed", "cancelled"))
+                todo += [parent] * (parent.state == "blocked")
+    return found
+
+
+def _waiting(standing: Standing, parents: list[Standing], situation: Situation) -> str:
+    job, state, reason = standing
+    latest, idle = situation.history.latest, ""
+    if state == "pending" and not situation.driver:
+        idle = f"{reason or 'not run yet'}, and no launcher is running. Launch again to run it"
+    elif state == "pending" and latest and (job.id in latest.left_out or job.id not in latest.ids):
+        idle = "it is not part of the launch that is running"
+    if parents:
+        names = listing(f"{parent.job.id} ({parent.state})" for parent in parents)
+        return f"it waits for its {'parent' if len(parents) == 1 else 'parents'} {names}" + f"; {idle}" * bool(idle)
+    if idle:
+        return idle
+    if state == "queued":
+        meaning = next((text for word, text in _SLURM_REASONS.items() if reason.startswith(word)), "")
+        return f"{meaning} (Slurm says {reason})" if meaning else reason or "Slurm has not given a reason yet"
+    running = [other for other in situation.standings.values() if other.state == "running"]
+    if job.max_parallel and sum(other.job.stage == job.stage for other in running) >= job.max_parallel:
+        return f"its stage is at max_parallel ({job.max_parallel})"
+    pool = situation.pool or {}
+    if pool.get("max_jobs") and len(running) >= pool["max_jobs"]:
+        return f"executor.max_jobs is {pool['max_jobs']}, and so many are running"
+    gpus = pool.get("needs", {}).get(job.stage, [0])[0]
+    if gpus or (pool.get("waits") and not running):
+        lasts = ((other.job.id, situation.history.last(other.job.id)) for other in running)
+        own = [f"GPU {','.join(last.gpu_names)} runs {name}" for name, last in lasts if last and last.gpus]
+        wanted = count(gpus, "GPU") if gpus else "every GPU to be free"
+        return "; ".join([f"it waits for {wanted}", *pool["waits"], *own[:8]])
+    if not pool:
+        return "the launcher has yet to start or submit it"
+    return f"it waits for cores or memory, which {count(len(running), 'running job')} of this launch hold"
+
+
+def _by_hand(standing: Standing, situation: Situation) -> str | None:
+    last = situation.history.last(standing.job.id)
+    script = last and situation.history.layout.script(last.job, last.launch)
+    if not (last and script and os.path.exists(script)):
+        return None
+    command = f"bash {quote(shown(script))}"
+    if last.on_slurm:
+        return f"srun --gres=gpu:{standing.job.resources.gpus} {command}" if standing.job.resources.gpus else command
+    return (
+        f"CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES={','.join(last.gpu_names)} {command}"
+        if last.gpus
+        else command
+    )

@@ -4,10 +4,9 @@ import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import environment, fresh, medians, timed
+from benchmarks.measure import Rows, environment, fresh, medians, timed
 
 PROGRAM = """import hydra
 @hydra.main(version_base=None)
@@ -22,7 +21,7 @@ print(Plugins.instance().stats.modules_import_time["hydra_plugins.launcher_plugi
 """
 
 
-def measure(scratch: Path, repeats: int) -> Iterator[tuple[str, str]]:
+def measure(scratch: Path, repeats: int) -> Rows:
     starts = (subprocess.check_output([sys.executable, "-c", START], env=environment()) for _ in range(15))
     yield "start of an unrelated Hydra program", f"+{1000 * statistics.median(map(float, starts)):.1f} ms"
 

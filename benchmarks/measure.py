@@ -4,9 +4,14 @@ import os
 import shutil
 import statistics
 import subprocess
+import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+
+BIN = Path(sys.executable).parent
+LAUNCHER = BIN / "launcher"
+Rows = Iterator[tuple[str, str]]
 
 
 def timed(command: Sequence[object], cwd: Path, env: Mapping[str, str] | None = None) -> float:
@@ -19,8 +24,12 @@ def timed(command: Sequence[object], cwd: Path, env: Mapping[str, str] | None = 
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    kept = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    return kept | dict(extra or {})
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ("PYTHONDONTWRITEBYTECODE", "CUDA_VISIBLE_DEVICES")
+    }
+    return kept | {"PATH": f"{BIN}:{os.environ['PATH']}"} | dict(extra or {})
 
 
 def medians(trials: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float]:
@@ -30,6 +39,7 @@ def medians(trials: Mapping[str, Callable[[], float]], repeats: int) -> dict[str
 
 def fresh(path: Path, files: Mapping[str, str]) -> Path:
     shutil.rmtree(path, ignore_errors=True)
+    os.sync()  # or the next command would pay for writing out the last one's files
     path.mkdir(parents=True)
     for name, text in files.items():
         (path / name).parent.mkdir(parents=True, exist_ok=True)

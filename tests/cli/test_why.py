@@ -24,7 +24,8 @@ CAUSES = {
     # It got over running out of memory, and an earlier attempt failed in another way.
     "last": (
         {
-            "run": f"test $LAUNCHER_ATTEMPT = 2 || nope; {sys.executable} -c \"{OOM}\" || {sys.executable} -c '{{}}[1]'",
+            "run": "test $LAUNCHER_ATTEMPT = 2 || nope; "
+            f"{sys.executable} -c \"{OOM}\" || {sys.executable} -c '{{}}[1]'",
             "retries": 1,
         },
         "exception",

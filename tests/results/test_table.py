@@ -84,11 +84,12 @@ def test_unwritable_file_is_refused(partial):
 
 def test_people_see_what_is_missing(partial):
     assert shown(partial).splitlines() == [
-        "key          data    lr                iou  n_seeds  missing",
-        "-----------  ------  ----  ---------------  -------  -------",
-        "isic_1e-4    isic    1e-4  0.7500 ± 0.2500        3        0",
-        "kvasir_1e-4  kvasir  1e-4          -0.2500        1        1",
-        "busi_1e-4    busi    1e-4                -        0        1",
+        "key          data    lr                 iou  n_seeds     missing",
+        "-----------  ------  ----  ----------------  -------  ----------",
+        "isic_1e-4    isic    1e-4  *0.7500 ± 0.2500        3           0",
+        "kvasir_1e-4  kvasir  1e-4           -0.2500        1  1 (seed=1)",
+        "busi_1e-4    busi    1e-4                 -        0           1",
+        "* highest iou",
     ]
 
 
@@ -96,8 +97,10 @@ def test_exports_have_key_params_and_numbers(partial):
     lines = render(partial, "csv").splitlines()
     assert lines[0] == "key,data,lr,iou_mean,iou_std,n_seeds,missing"
     assert lines[2:] == ["kvasir_1e-4,kvasir,1e-4,-0.25,,1,1", "busi_1e-4,busi,1e-4,,,0,1"]
-    assert "| isic_1e-4   | isic   | 1e-4 | 0.7500 ± 0.2500 |       3 |       0 |" in render(partial, "md")
-    assert r"isic\_1e-4 & isic & 1e-4 & 0.7500 $\pm$ 0.2500 & 3 & 0 \\" in " ".join(render(partial, "latex").split())
+    assert "| isic_1e-4   | isic   | 1e-4 | **0.7500 ± 0.2500** |       3 |          0 |" in render(partial, "md")
+    assert r"isic\_1e-4 & isic & 1e-4 & \textbf{0.7500 $\pm$ 0.2500} & 3 & 0 \\" in " ".join(
+        render(partial, "latex").split()
+    )
     frame = partial.frame()
     assert frame.loc["isic_1e-4", "iou_mean"] == 0.75
     assert frame.loc["isic_1e-4", "lr"] == "1e-4"

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.project import hold, wait_for
 
-WORK = "import os, time; x = bytearray(b'x') * (300 << 20); t = time.process_time()\nwhile time.process_time() < t + 0.5: pass\n"
+WORK = "import os, time; x = bytearray(b'x') * (300 << 20)\nwhile time.process_time() < 0.5: pass\n"
 
 
 def samples(project, job="job"):

@@ -70,6 +70,6 @@ def test_names_values_and_logs_stay_text(project, opened):
     page = opened(project.path / "runs/s/report.html")
     page.wait_for_selector(".figure .ytick")
     assert page.locator("#results td:first-child").all_inner_texts() == odd
-    assert page.locator(".figure .ytick").all_text_contents() == odd
+    assert page.locator(".figure .ytick").all_text_contents() == odd[::-1]
     assert page.locator(".figure .xtitle").text_content() == "<i>m</i>"
     assert all(text in page.text_content("#failures") for text in odd)

@@ -1,0 +1,40 @@
+"""Many jobs that do next to nothing, 4 at a time; and a launcher with nothing to do."""
+
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks import studies
+from benchmarks.measure import LAUNCHER, Rows, environment, fresh, medians, timed
+
+OURS = [LAUNCHER, "s.yaml", "executor.cpus=4"]
+
+
+def measure(scratch: Path, repeats: int) -> Rows:
+    def on(jobs: int, *command: object) -> float:
+        return timed(command, fresh(scratch, studies.flat(jobs)))
+
+    trials = {"ours": lambda: on(1000, *OURS), "ninja": lambda: on(1000, "ninja", "-j4")}
+    if shutil.which("parallel"):
+        trials["parallel"] = lambda: on(
+            1000, "parallel", "-j4", "--joblog", "log", "touch", "out/{}", "::::", "numbers"
+        )
+    took = medians(trials | {"one": lambda: on(1, *OURS), "many": lambda: on(10_000, *OURS)}, repeats)
+    peers = (f"{took['ours'] / took[peer]:.2f}x {peer}'s time ({took[peer]:.2f} s)" for peer in list(trials)[1:])
+    yield "1,000 jobs that touch a file, 4 at a time", f"{took['ours']:.2f} s: {', '.join(peers)}"
+    few, many = (1000 * (took[name] - took["one"]) / jobs for name, jobs in (("ours", 999), ("many", 9999)))
+    yield "cost per job at 10,000 jobs, over that at 1,000", f"{many / few:.2f}x ({many:.2f} ms, {few:.2f} ms)"
+    yield "an idle launcher with 8 jobs running", f"{_idle(scratch):.2%} of a core"
+
+
+def _idle(scratch: Path) -> float:
+    fresh(scratch, {"s.yaml": "stages: {a: {over: [{i: '${range:8}'}], run: sleep 35, resources: {gpus: 1}}}"})
+    command = [LAUNCHER, "s.yaml", "executor.gpus=0-7"]
+    with subprocess.Popen(command, cwd=scratch, env=environment(), stdout=subprocess.DEVNULL) as launcher:
+        time.sleep(4)
+        before = sum(psutil.Process(launcher.pid).cpu_times()[:2])
+        time.sleep(30)
+        return (sum(psutil.Process(launcher.pid).cpu_times()[:2]) - before) / 30

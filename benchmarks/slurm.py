@@ -10,10 +10,11 @@ from benchmarks.measure import LAUNCHER, Rows, environment, fresh, medians, time
 
 CLUSTER = Path(__file__).parents[1] / "tests/support/slurm-cluster"
 LOOP = """
-import json, subprocess, submitit
-ids = {}
+import json, subprocess, sys, submitit
+ids, executor = {}, None
 for job in json.load(open("plan.json"))["jobs"]:
-    executor = submitit.AutoExecutor("logs", cluster="slurm")
+    if not executor or sys.argv[1:]:  # an executor pauses 0.2 s between its submissions; a new one does not
+        executor = submitit.AutoExecutor("logs", cluster="slurm")
     after = {"dependency": "afterok:" + ":".join(ids[p] for p in job["after"])} if job["after"] else {}
     executor.update_parameters(name=job["id"], slurm_gres="gpu:1", slurm_additional_parameters=after)
     ids[job["id"]] = executor.submit(subprocess.check_call, job["command"], shell=True).job_id
@@ -38,6 +39,7 @@ def measure(scratch: Path, repeats: int) -> Rows:
                 return timed(words, fresh(scratch, {"plan.json": plan.stdout}), env)
 
             trials = {"ours": lambda: submit(LAUNCHER, "+sweep=p1", "executor=slurm")}
+            trials["unpaused"] = lambda: submit(sys.executable, "-c", LOOP, "unpaused")
             took = medians(trials | {"loop": lambda: submit(sys.executable, "-c", LOOP)}, repeats)
         finally:
             timed([CLUSTER, "down", folder], Path("/"), env)
@@ -45,4 +47,8 @@ def measure(scratch: Path, repeats: int) -> Rows:
     yield (
         "submitting p1 to Slurm",
         f"{ratio:.1f}x faster than a loop over submitit ({took['ours']:.2f} s, {took['loop']:.1f} s)",
+    )
+    yield (
+        "the same, if each job gets a new submitit executor",
+        f"{took['ours'] / took['unpaused']:.1f}x that loop's time",
     )

@@ -205,14 +205,16 @@ def parse_arguments(argv: list[str]) -> Arguments:
     # A job's id may look like an override.
     if arguments.verb == "cancel" and arguments.run_dir:
         arguments.only, arguments.overrides = arguments.only + arguments.overrides, []
-    if (
-        arguments.verb in ("logs", "why")
-        and not arguments.only
-        and arguments.overrides
-        and arguments.overrides[-1][0] != "+"
-    ):
+    if arguments.verb in ("logs", "why") and not arguments.only and arguments.overrides and _may_be_a_job(arguments):
         arguments.only.append(arguments.overrides.pop())
     return arguments
+
+
+def _may_be_a_job(arguments: Arguments) -> bool:
+    last = arguments.overrides[-1]
+    if arguments.verb == "why":  # it can do without a job, and after a run directory no override is of use
+        return bool(arguments.run_dir)
+    return not re.match(r"\+|run_dir=|executor[=.]", last)
 
 
 def _sort(word: str, arguments: Arguments) -> None:

@@ -28,7 +28,8 @@ def main(arguments: Arguments, output: Output) -> int:
     try:
         layout = arguments.target().layout
     except NoSweep:
-        layout = Layout(os.path.abspath("runs"))
+        named = [word.partition("=")[2] for word in arguments.overrides if word.startswith("run_dir=")]
+        layout = Layout(os.path.abspath(os.path.expanduser(named[-1] if named else "runs")))
     found = {"gpus": _gpus(), "slurm": _slurm(), "run_dir": _run_dir(layout)}
     if output.as_json:
         output.document(found)

@@ -18,6 +18,9 @@ REFUSED, INTERRUPTED = 2, 130
 
 
 def main() -> int:
+    if sys.getfilesystemencoding() == "ascii" and not sys.flags.utf8_mode:
+        # Ids and outputs are files with UTF-8 names. Not to find them would be to redo finished work.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     gc.disable()  # planning makes many objects and no garbage; a run turns it on again
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -8,16 +8,17 @@ from launcher.files.atomic import replace_file
 from launcher.files.text import shown
 from launcher.launch.scoreboard import table_of
 from launcher.launch.situation import Situation
-from launcher.launch.target import Target
+from launcher.rundir.launches import launch_numbers
 from launcher.views.output import Output
 from launcher.views.report.page import page
 from launcher.views.text import printable
 
 
 def main(arguments: Arguments, output: Output) -> int:
-    named = arguments.target()
-    situation = Situation(named if named.layout.exists() else Target(named.request, named.layout.path))
-    situation.narrow(arguments.only)
+    target = arguments.target()
+    if not launch_numbers(target.layout):
+        target.history()  # which refuses
+    situation = Situation(target).narrow(arguments.only)
     history, plan = situation.history, situation.history.stored_plan()
     table = table_of(plan, history, {standing.job.id for standing in situation.shown}) if plan.results else None
     for warning in table.warnings if table else ():

@@ -48,11 +48,12 @@ def cause(outcome: str | None, exit_code: int | None, reason: str, log: list[str
     if output := re.match(r"exit code \d+, but (.*)", reason):
         return Cause("output", output[1], lines[-5:])
     exception = _last_exception(lines)
+    alarms = [line for line in lines[-_RECENT:] if not re.search(r"\bwarn(ing)?\b|Warning:", line, re.I)]
     for kind, (text, pattern) in _SIGNS.items():
         if exception and re.search(pattern, exception.text):
             return Cause(kind, text, exception.lines)
-        if not exception and (shown := [line for line in lines[-_RECENT:] if re.search(pattern, line)]):
-            return Cause(kind, text, shown[-3:])
+        if not exception and (shown := [line for line in alarms if re.search(pattern, line)]):
+            return Cause(kind, text, [line for line in shown[-3:] if line not in lines[-3:]] + lines[-3:])
     if exit_code == 127:
         shown = [line for line in lines if re.search("not found|No such file or directory|not on the PATH", line)][-1:]
         name = shown and re.search(r"([^\s:]+): (command )?(not found|No such file)", shown[0])
@@ -74,6 +75,8 @@ def _last_exception(lines: list[str]) -> Cause | None:
         by_torchrun = any("ChildFailedError" in line for line in lines[end:])
         if len(lines) - end <= _RECENT or by_torchrun:
             text = re.sub(rf"^{_RANK}(?: +\| )?", "", lines[end])
-            return Cause("exception", text[:300], lines[max(start, end - 6, 0) : end + 1])
+            more = lines[end + 1 : end + (1 if by_torchrun else 6)]  # a message may go on below
+            text += f" {more[0].strip()}" if more and text.rstrip().endswith(":") else ""
+            return Cause("exception", text[:300], lines[max(start, end - 6, 0) : end + 1] + more)
         break
     return None

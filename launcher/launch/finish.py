@@ -5,6 +5,7 @@ On Slurm a last batch job runs this module: python -m launcher.launch.finish RUN
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from collections import Counter
 
 from launcher.errors import notice
 from launcher.executors import current_history
+from launcher.files.atomic import replace_file
 from launcher.files.text import shown
 from launcher.launch.picture import picture
 from launcher.launch.progress import summary
@@ -31,8 +33,7 @@ def finish(history: History, *, unfinished: tuple[str, ...] = ("queued", "runnin
     counts = Counter(found[name].state for name in {*latest.ids} - {*latest.left_out})
     if any(counts[state] for state in unfinished):
         return False
-    attempts = sorted((name, record.latest_number) for name, record in history.records.items() if record.attempts)
-    if not (latest.on_finish and _claim(layout, digest(repr(attempts)))):
+    if not (latest.on_finish and _claim(mark := _mark(history))):
         return True
     variables = {
         "LAUNCHER_RUN_DIR": layout.path,
@@ -48,14 +49,27 @@ def finish(history: History, *, unfinished: tuple[str, ...] = ("queued", "runnin
             command, cwd=plan.root, env=os.environ | variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         )
     if code:
+        replace_file(f"{mark}/failed", f"{code}\n", durable=False)
         notice(f"on_finish failed with exit code {code}. Its log is {shown(layout.finish_log)}.")
     return True
 
 
-def _claim(layout: Layout, end: str) -> bool:
-    os.makedirs(layout.finishes, exist_ok=True)
+def finish_failure(history: History) -> str | None:
+    """The exit code, if on_finish failed at the end that the study is now at."""
+    if history.latest and history.latest.on_finish:
+        with contextlib.suppress(OSError), open(f"{_mark(history)}/failed") as file:
+            return file.read().strip()
+    return None
+
+
+def _mark(history: History) -> str:
+    attempts = sorted((name, record.latest_number) for name, record in history.records.items() if record.attempts)
+    return f"{history.layout.finishes}/{digest(repr(attempts))}"
+
+
+def _claim(mark: str) -> bool:
     try:
-        os.mkdir(f"{layout.finishes}/{end}")
+        os.makedirs(mark)
     except FileExistsError:
         return False
     return True

@@ -16,6 +16,7 @@ from launcher.plan.job import Plan
 from launcher.rundir.history import History
 from launcher.rundir.launches import launch_numbers, read_launch
 from launcher.rundir.layout import Layout
+from launcher.script.quoting import quote
 from launcher.sweep.request import Request
 
 if TYPE_CHECKING:
@@ -61,6 +62,12 @@ class Target:
         if self.is_run_dir and not layout.exists():
             raise Refusal("this is not a run directory. Name one, such as runs/NAME.", Place(shown(layout.path)))
         return layout
+
+    def spelt(self) -> str:
+        """As the user would name it in a further command."""
+        given = self._given
+        words = [shown(self.layout.path)] if self.is_run_dir else [*filter(None, [given.file]), *given.overrides]
+        return " ".join(map(quote, words + ["-m"] * given.multirun))
 
     def config_text(self) -> str:
         """The composed config as YAML: a document for each combination."""

@@ -48,7 +48,10 @@ def sort(table: Table, written: str) -> Table:
     column, order = re.fullmatch(r"(.*?)(?::(asc|desc))?", written, re.S).groups()  # type: ignore[union-attr]
     column = column if column in known else column.removesuffix("_mean")
     if column not in known:
-        raise Refusal(f'the table has no column "{column}". {suggest(column, known)}', Place("--sort"))
+        raise Refusal(
+            f'the table has no column "{column}". {suggest(column, known)} It may end in :asc or :desc.',
+            Place("--sort"),
+        )
 
     def key(row: Row) -> tuple[bool, Number | str] | None:
         if column in table.metrics:
@@ -82,7 +85,7 @@ def pivot(table: Table, axis: str) -> Table:
     for row in table.rows:
         labels = {name: row.labels[name] for name in others if name in row.labels}
         place = tuple(map(labels.get, others))
-        key = "_".join(labels.values()) or "all"
+        key = "_".join(labels.values()) or row.labels.get("stage", "all")
         while place not in rows and any(other.key == key for other in rows.values()):
             key += "_"
         old = rows.get(place, Row(key, labels, {}, 0, 0))

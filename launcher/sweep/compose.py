@@ -105,7 +105,9 @@ class _Composer:
             if typo and suggest(typo.key, ["sweep"]).startswith("Did"):
                 raise Refusal(f'no config group is named "{typo.key}". Did you mean "sweep"?', typo.place)
             options = listing(self.repository.get_group_options("sweep"), 20)
-            raise NoSweep(f"no sweep is named. Give +sweep=NAME or a FILE.yaml. The sweeps are: {options}.")
+            raise NoSweep(
+                f"no sweep is named. Give +sweep=NAME, a FILE.yaml or a run directory. The sweeps are: {options}."
+            )
         names = [leaf.text for leaf in scalars(self.sweep.value)] if self.sweep and self.sweep.value else []
         names = (
             [os.path.basename(self.file)]

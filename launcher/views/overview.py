@@ -9,6 +9,7 @@ from typing import Any
 
 from launcher.errors import count, listing
 from launcher.files.text import shown
+from launcher.launch.finish import finish_failure
 from launcher.launch.forecast import forecast
 from launcher.launch.picture import Standing
 from launcher.launch.situation import Situation
@@ -43,7 +44,11 @@ def lines(situation: Situation, rows: int) -> list[Line]:
     listed: dict[str, list[Line]] = {
         "running": [_running(s, situation, i < rows) for i, s in enumerate(states.get("running", ()))],
         "failed": [
-            [(f"  {len(group):,} ", "bold"), (group[0][1].text[:50], "red"), (f"  {_ids([s for s, _ in group])}", "")]
+            [
+                (f"  {len(group):,} ", "bold"),
+                *screen.cut([(group[0][1].text, "red")], 50),
+                (f"  {_ids([s for s, _ in group])}", ""),
+            ]
             for group in situation.failures
         ],
         "changed": [[(f"  {s.job.id}  {s.reason}", "")] for s in states.get("changed", ())],
@@ -54,9 +59,7 @@ def lines(situation: Situation, rows: int) -> list[Line]:
     sections = [[[(f"{name}:", screen.COLOURS.get(name, "bold"))], *these] for name, these in listed.items() if these]
     head = [_title(situation), *_progress(situation, len(states.get("done", ())))]
     odd = next((states[state][0].job.id for state in ("failed", "changed") if state in states), None)
-    foot: list[Line] = [[(f"For details: launcher why {shown(situation.history.layout.path)} {odd}", "dim")]] * bool(
-        odd
-    )
+    foot: list[Line] = [[(f"For details: launcher why {situation.target.spelt()} {odd}", "dim")]] * bool(odd)
     return [*head, *screen.fitted([screen.bars(stages), *sections], rows - len(head) - len(foot)), *foot]
 
 
@@ -77,8 +80,11 @@ def _progress(situation: Situation, done: int) -> list[Line]:
     if left := forecast(situation.standings.values(), situation.history, situation.pool):
         line.append((f", about {duration(left.seconds)} left", "bold"))
         line += [(f" (a guess for {listing(left.guessed, 2)})", "dim")] * bool(left.guessed)
-    hours = _hours(situation)
-    return [line, [(hours_line(hours), "")]] if hours["used"] else [line]
+    elif not situation.under_way and any(standing.state == "pending" for standing in situation.shown):
+        line.append(("; launch again to run the rest", ""))
+    hours, code = _hours(situation), finish_failure(situation.history)
+    more: list[Line] = [[(hours_line(hours), "")]] if hours["used"] else []
+    return [line, *more, *[[(f"on_finish failed with exit code {code}; see on_finish.log", "red")]] * bool(code)]
 
 
 def where(attempt: Attempt) -> str:

@@ -18,7 +18,7 @@ from launcher.views.text import duration, log_end, printable
 _SLURM_REASONS = {
     "Priority": "jobs of higher priority are ahead of it",
     "Resources": "it is next, and waits for nodes to free up",
-    "BeginTime": "it was requeued, and may start again shortly",
+    "BeginTime": "its start time has not come, as after a requeue or with --begin",
     "JobHeldUser": "it is held; scontrol release lets it go",
     "JobHeldAdmin": "an administrator holds it",
     "JobArrayTaskLimit": "its stage is at max_parallel",
@@ -39,16 +39,27 @@ def story(standing: Standing, situation: Situation) -> dict[str, Any]:
     found |= {"log": history.layout.log(job.id) if last and last.started else None, "rerun": None}
     if state == "failed":
         cause = situation.cause(standing)
-        detail = f" ({reason})" if cause.kind not in ("output", "exit_code") and cause.text not in reason else ""
+        detail = (
+            f" ({reason.partition(' (')[0]})"
+            if cause.kind not in ("output", "exit_code") and cause.text not in reason
+            else ""
+        )
         found |= {"reason": (reason if cause.text in reason else cause.text) + detail, "cause": cause.kind}
         found |= {"lines": cause.lines, "rerun": _by_hand(standing, situation)}
     elif state == "blocked":
         roots = _roots(standing, situation)
+        more = f"; and {len(roots) - 3:,} more" * (len(roots) > 3)
         told = (
             f"{s.job.id} {'failed: ' + situation.cause(s).text if s.state == 'failed' else 'was cancelled'}"
             for s in roots[:3]
         )
-        found |= {"reason": "its ancestor " + "; ".join(told) if roots else reason, "jobs": [s.job.id for s in roots]}
+        found |= {
+            "reason": f"its ancestor {'; '.join(told)}{more}" if roots else reason,
+            "jobs": [s.job.id for s in roots],
+        }
+    elif state == "cancelled":
+        when = f"at {time.strftime('%F %T', time.localtime(last.ended))}" if last and last.ended else "before it began"
+        found["reason"] = f"{when if reason == state else reason}. The next launch runs it again"
     elif state == "changed":
         found["lines"] = [line.strip() for line in difference(history.as_run(last), job)] if last else []
         found["reason"] += ". To go on, launch with --changed=keep or --changed=rerun"

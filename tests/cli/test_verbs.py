@@ -193,3 +193,11 @@ def test_a_mistake_on_the_command_line_is_refused_with_the_fix(study, words, mes
     assert message in refused.stderr
     assert message in refused.json["error"]
     assert files(study) == before
+
+
+def test_an_ascii_locale_still_finds_finished_work(project):
+    project.sweep(over=[{"name": ["é"]}], run="echo once >> ran; touch ${out.f}", outputs={"f": "${name}"})
+    project.succeed()
+    project.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    project.succeed()
+    assert project.lines("ran") == ["once"]

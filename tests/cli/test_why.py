@@ -20,6 +20,8 @@ CAUSES = {
     "typo": ({"run": "pyhton train.py"}, "command_not_found", "pyhton: command not found"),
     "full": ({"run": "echo x > /dev/full"}, "disk_full", "No space left"),
     "code": ({"run": "echo giving up; exit 3"}, "exit_code", "giving up"),
+    "warned": ({"run": "echo WARNING: CUDA out of memory, halving; echo no key; exit 2"}, "exit_code", "no key"),
+    "lines": ({"run": python("raise OSError('in loading:\\n\\tMissing key')")}, "exception", "Missing key"),
     "gone": ({"run": "echo last words; kill -KILL $PPID"}, "vanished", "last words"),
     # It got over running out of memory, and an earlier attempt failed in another way.
     "last": (
@@ -90,6 +92,8 @@ def test_what_changed(project):
     project.sweep(run="echo 2")
     told = project.cli("why", "+sweep=s", "job").stdout
     assert "job is changed: its definition has changed" in told
+    assert "launcher why +sweep=s run_dir=runs/s job" in project.cli("status", "+sweep=s", "run_dir=runs/s").stdout
+    assert project.cli("why", "+sweep=s", "run_dir=runs/s").stdout == told
     assert "| old run: echo 1\n  | new run: echo 2" in told
 
 

@@ -51,3 +51,4 @@ def test_a_killed_launcher_leaves_it_to_the_next_and_its_failure_fails_nothing(p
     assert "on_finish failed with exit code 1" in project.succeed().stderr
     project.succeed()
     assert project.lines("told") == ["once"]
+    assert "on_finish failed" in project.cli("status", "runs/s").stdout

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
 import io
 import itertools
 import os
 import sys
+from typing import NoReturn
 
 from launcher.cli.arguments import parse_arguments
 from launcher.errors import Refusal
@@ -17,7 +19,7 @@ from launcher.views.text import printable
 REFUSED, INTERRUPTED = 2, 130
 
 
-def main() -> int:
+def main() -> NoReturn:
     if sys.getfilesystemencoding() == "ascii" and not sys.flags.utf8_mode:
         # Ids and outputs are files with UTF-8 names. Not to find them would be to redo finished work.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
@@ -28,11 +30,11 @@ def main() -> int:
     with notices_shown():
         code = _run(sys.argv[1:], Output("--json" in itertools.takewhile("--".__ne__, sys.argv)))
     for stream in (sys.stdout, sys.stderr):
-        try:
+        with contextlib.suppress(OSError, AttributeError):
             stream.flush()
-        except OSError:  # else Python complains at exit, and changes the exit code
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    return code
+    if sys.getprofile() or sys.gettrace():  # a profiler has yet to report
+        sys.exit(code)
+    os._exit(code)  # taking a large plan apart, object by object, would add a tenth to the time
 
 
 def _run(argv: list[str], output: Output) -> int:

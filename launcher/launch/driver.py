@@ -120,7 +120,9 @@ def drive(
 
 
 def _clear_the_way(intent: Intent) -> None:
-    if left := executors.stop(intent.history, in_the_way(intent)):
+    if not (names := in_the_way(intent)):
+        return
+    if left := executors.stop(intent.history, names):
         raise Refusal(
             f"{listing(left)} must end first, and could not be ended from here. Cancel where it runs or, if that "
             'machine is gone, run "cancel --force".'
@@ -133,15 +135,19 @@ def _run(launch: Launch, executor: executors.Executor, output: Output, show_resu
     with live.display(tally, output.people) as display, Progress(launch, tally, display) as progress:
         finished = executor.run(launch, progress)
     history = launch.history if finished else executors.current_history(launch.layout)
-    found = picture(plan, history, driven=False, adopt=False)
-    ours = [found[name] for name in launch.intent.selected]
+    intent = launch.intent
+    if finished and not intent.first_attempts:  # all was done, so there is no need to look at every output again
+        ours = [Standing(job, "done", intent.verdicts[name].reason) for name, job in intent.selected.items()]
+    else:
+        found = picture(plan, history, driven=False, adopt=False)
+        ours = [found[name] for name in intent.selected]
     table = progress.scoreboard.final(history)
     in_queue = any(standing.state in _UNDER_WAY for standing in ours)
     if show_results and table and any(row.metrics for row in table.rows) and finished and not in_queue:
         from launcher.views.results import print_table
 
         output.say("")
-        if launch.intent.wishes.selected is not None:
+        if intent.wishes.selected is not None:
             table = dataclasses.replace(table, rows=[row for row in table.rows if row.metrics])
         with contextlib.suppress(OSError):
             print_table(table, output.people)

@@ -9,7 +9,6 @@ import queue
 import time
 from typing import Any
 
-from launcher.files.atomic import replace_file
 from launcher.launch.control import Message
 from launcher.launch.intent import Intent
 from launcher.plan.job import Job
@@ -160,7 +159,9 @@ class Launch:
         """The path of the job's script, which is written once."""
         path = self.layout.script(job.id, self.number)
         if job.id not in self._scripts:
-            replace_file(path, self.intent.script(job, self.number), durable=False)
+            # Nothing runs it before it is whole, and a part of one would do nothing: its last line starts the job.
+            with open(path, "wb") as file:
+                file.write(self.intent.script(job, self.number).encode(errors="surrogateescape"))
             self._scripts.add(job.id)
         return path
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -115,4 +114,4 @@ class Plan:
 
     def path(self, path: str) -> str:
         """The absolute form of an input, an output or a `cwd`."""
-        return os.path.join(self.root, path) if path != "." else self.root
+        return self.root if path == "." else path if path[:1] == "/" else f"{self.root.rstrip('/')}/{path}"

@@ -34,6 +34,7 @@ class Layout:
         self.attempts = f"{path}/attempts"
         self.cancels = f"{path}/cancels"
         self.launches = f"{path}/launches"
+        self.scripts = f"{path}/scripts"
         self.locks = f"{path}/locks"
         self.submitit = f"{path}/submitit"
         self.array_log = f"{path}/slurm/arrays.log"

@@ -13,6 +13,8 @@ from launcher.rundir.layout import Layout
 from launcher.rundir.process import Process
 from launcher.rundir.tickets import Ticket
 
+_decode = json.JSONDecoder().raw_decode
+
 ADOPTION = 0  # the number of the attempt that stands for outputs made without the launcher
 
 
@@ -144,18 +146,18 @@ def read_lines(path: str) -> list[dict[str, Any]]:
     """The whole lines of a JSON Lines file. A torn one is passed over, so it never counts."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        data = b""
-        while chunk := os.read(descriptor, max(8192, len(data))):
+        data = os.read(descriptor, 8192)
+        while (len(data) >= 8192 or not data.endswith(b"\n")) and (chunk := os.read(descriptor, max(8192, len(data)))):
             data += chunk
     finally:
         os.close(descriptor)
     entries = []
     for line in data.decode(errors="replace").split("\n")[:-1]:
         try:
-            entry = json.loads(line)
+            entry, end = _decode(line)
         except ValueError:
             continue
-        if isinstance(entry, dict):
+        if isinstance(entry, dict) and not line[end:].strip():
             entries.append(entry)
     return entries
 

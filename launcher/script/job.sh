@@ -17,15 +17,8 @@ _awaited_parents=() # for each: id, first attempt that counts, "success" or "any
 _command() { :; }
 # <<< this job
 
-set +euC
-_attempt=${1:-} _port=${2:-} _gpus=${3:-} _slurm_id=${4:-} _child='' _timer='' _woken=''
-if [[ $_slurm_id ]]; then
-    _limit_s=0 # the batch script keeps the time
-    trap : USR1
-fi
-_log=$_run_dir/logs/$_id.log
-[[ -t 2 ]] && printf 'The output goes to %s\n' "$_log" >&2
-exec >>"$_log" 2>&1 </dev/null || exit 1
+# shellcheck disable=SC2154,SC2218
+[[ $_loaded_by != "$$" ]] || _main "$@" # a worker has read the rest already
 
 _say() { printf '[launcher %(%F %T)T] %s\n' -1 "$1"; }
 _clock() { _now=${EPOCHREALTIME/,/.}; [[ $_now ]] || printf -v _now '%(%s)T' -1; }
@@ -174,7 +167,7 @@ _stop_listening() {
 _finish() {
     _escape "$3"
     _clock
-    _started $$
+    _started "$_self"
     printf '{"event":"end","outcome":"%s","exit_code":%s,"reason":"%s","cpu_cs":%s,"time":%s}\n' \
         "$1" "$2" "$_json" "$_cpu_cs" "$_now" >>"$_record" || exit 1
     if [[ $1 == success ]]; then _say "attempt $_attempt: done${3:+, but $3}"; else _say "attempt $_attempt: $3"; fi
@@ -188,15 +181,20 @@ _interrupt() {
     _finish "$1" null "$2" "$3"
 }
 
+_identify_machine() {
+    _host='' _boot=''
+    { read -r _host </proc/sys/kernel/hostname; read -r _boot </proc/sys/kernel/random/boot_id; } 2>/dev/null
+    _escape "${_host:-$HOSTNAME}"
+    _started 1
+    _host=$_json _boot=${_boot:-$_json}/$_ticks
+}
+
 # Creating the record is exclusive, so no attempt ever runs twice.
 _begin() {
-    local host='' boot='' format
-    { read -r host </proc/sys/kernel/hostname; read -r boot </proc/sys/kernel/random/boot_id; } 2>/dev/null
-    _escape "${host:-$HOSTNAME}"
-    _started 1
-    boot=${boot:-$_json}/$_ticks
-    _started $$
-    _mark=LAUNCHER_MARK_$$_$_ticks
+    local format
+    [[ $_loaded_by == "$$" ]] || _identify_machine
+    _started "$_self"
+    _mark=LAUNCHER_MARK_${_self}_$_ticks
     _clock
     if [[ ! $_attempt ]]; then
         for ((_attempt = _first_attempt; ; _attempt++)); do [[ -e $_run_dir/attempts/$_id.$_attempt ]] || break; done
@@ -206,13 +204,13 @@ _begin() {
     format+='"node":"%s","pid":%s,"pid_start":%s,"gpus":"%s","port":%s,"slurm_id":"%s","allocation":"%s","user":%s,"time":%s}\n'
     set -C
     # shellcheck disable=SC2059  # the format is the two lines above
-    printf "$format" "$_launch" "$_digest" "$_outline" "$_parents" "$_json" "$boot" \
-        "${SLURMD_NODENAME//[^[:alnum:]._-]/}" $$ "$_ticks" "$_gpus" "$_port" "$_slurm_id" "${SLURM_JOB_ID//[^0-9]/}" "$UID" "$_now" >"$_record" || exit 1
+    printf "$format" "$_launch" "$_digest" "$_outline" "$_parents" "$_host" "$_boot" \
+        "${SLURMD_NODENAME//[^[:alnum:]._-]/}" "$_self" "$_ticks" "$_gpus" "$_port" "$_slurm_id" "${SLURM_JOB_ID//[^0-9]/}" "$UID" "$_now" >"$_record" || exit 1
     set +C
     trap '_interrupt cancelled cancelled 143' TERM INT HUP
     trap '_interrupt timeout "timeout: it reached its time limit after $((SECONDS - _began)) s" 124' ALRM
     _began=$SECONDS
-    _say "attempt $_attempt starts on $_json${CUDA_VISIBLE_DEVICES:+ with GPU $CUDA_VISIBLE_DEVICES}${_slurm_id:+, Slurm job $_slurm_id}"
+    _say "attempt $_attempt starts on $_host${CUDA_VISIBLE_DEVICES:+ with GPU $CUDA_VISIBLE_DEVICES}${_slurm_id:+, Slurm job $_slurm_id}"
 }
 
 _choose_port() {
@@ -224,73 +222,97 @@ _choose_port() {
 
 # ---------------------------------------------------------------- the job
 
-# Slurm requeues a job whose node failed, even if that happened just after its work was done.
-[[ $_slurm_id ]] && _succeeded "$_id" "$_first_attempt" && exit 0
-_check_parents "${_awaited_parents[@]}"
-[[ $_port ]] || _choose_port
-_begin
-
-for _folder in "${_folders[@]}"; do
-    [[ -d $_folder ]] || mkdir -p -- "$_folder" || _finish failed null "cannot make the directory $_folder" 1
-done
-if ((${#_config[@]})); then
-    printf %s "${_config[1]}" >"${_config[0]}" || _finish failed null "cannot write ${_config[0]}" 1
-fi
-_before=()
-for ((_i = 0; _i < ${#_outputs[@]}; _i += 3)); do
-    if [[ -e ${_outputs[_i]} ]] && [[ $_success == outputs || $_attempt != 1 ]]; then
-        _before[_i / 3]=$(_signature "${_outputs[_i]}")
-    fi
-done
-
-set -m # a process group of their own for the command and for the timer
-(
-    export LAUNCHER_JOB_ID=$_id LAUNCHER_ATTEMPT=$_attempt LAUNCHER_PORT=$_port "$_mark=1"
-    _command
-) &
-_child=$!
-if ((_limit_s)); then
-    (
-        export "$_mark=1"
-        _ours=$_ticks
-        sleep "$_limit_s" && _started $$ && [[ $_ticks == "$_ours" ]] && kill -ALRM $$
-    ) &
-    _timer=$!
-    disown "$_timer"
-fi
-set +m
-
-if [[ $_slurm_id ]]; then
-    trap '_warn; _again=1' USR1
-    trap '_woken=1 _again=1' CONT
-fi
-_again=1
-while [[ $_again ]]; do # a trap ends a wait early
-    _again=''
-    wait "$_child" 2>/dev/null
-    _code=$?
-done
-# Slurm ends a job with SIGCONT and SIGTERM to each process, and the command may have had them first.
-[[ $_woken ]] && sleep 1
-_stop_listening
-
-# What the command left running would go on writing, or hold a GPU. A `tee` gets a moment to finish.
-_open_files=() _remark=''
-if { [[ $_code != 0 || $_gpus ]] || kill -0 -- "-$_child" 2>/dev/null; } && ! _gone_within 2; then
-    # A link's mode in /proc/PID/fd shows how the file was opened.
-    for _pid in "${!_pids[@]}"; do
-        while read -r _file; do _open_files+=("$_file"); done < <(find "/proc/$_pid/fd" -type l -perm -u=w -printf '%l\n' 2>/dev/null)
+_prepare() {
+    for _folder in "${_folders[@]}"; do
+        [[ -d $_folder ]] || mkdir -p -- "$_folder" || _finish failed null "cannot make the directory $_folder" 1
     done
-    _remark="processes that it left running were ended"
-    _end_processes
-fi
+    if ((${#_config[@]})); then
+        printf %s "${_config[1]}" >"${_config[0]}" || _finish failed null "cannot write ${_config[0]}" 1
+    fi
+    _before=()
+    for ((_i = 0; _i < ${#_outputs[@]}; _i += 3)); do
+        if [[ -e ${_outputs[_i]} ]] && [[ $_success == outputs || $_attempt != 1 ]]; then
+            _before[_i / 3]=$(_signature "${_outputs[_i]}")
+        fi
+    done
+}
 
-if ((_code)) && [[ $_success != outputs ]]; then
-    _problem="exit code $_code"
-    ((_code > 128)) && _name=$(kill -l "$_code" 2>/dev/null) && [[ $_name ]] && _problem+=" (SIG$_name)"
-    ((_code == 127)) && _problem+=" (command not found)"
-    _finish failed "$_code" "$_problem" "$_code"
-fi
-_check_outputs "${_outputs[@]}"
-[[ ! $_problem ]] || _finish failed "$_code" "exit code $_code, but $_problem" 1
-_finish success "$_code" "$_remark" 0
+# Sets _code to its exit code.
+_run_command() {
+    set -m # a process group of their own for the command and for the timer
+    (
+        export LAUNCHER_JOB_ID=$_id LAUNCHER_ATTEMPT=$_attempt LAUNCHER_PORT=$_port "$_mark=1"
+        _command
+    ) &
+    _child=$!
+    if ((_limit_s)); then
+        (
+            export "$_mark=1"
+            _ours=$_ticks
+            sleep "$_limit_s" && _started "$_self" && [[ $_ticks == "$_ours" ]] && kill -ALRM "$_self"
+        ) &
+        _timer=$!
+        disown "$_timer"
+    fi
+    set +m
+
+    if [[ $_slurm_id ]]; then
+        trap '_warn; _again=1' USR1
+        trap '_woken=1 _again=1' CONT
+    fi
+    _again=1
+    while [[ $_again ]]; do # a trap ends a wait early
+        _again=''
+        wait "$_child" 2>/dev/null
+        _code=$?
+    done
+    # Slurm ends a job with SIGCONT and SIGTERM to each process, and the command may have had them first.
+    [[ $_woken ]] && sleep 1
+    _stop_listening
+}
+
+_judge() {
+    # What the command left running would go on writing, or hold a GPU. A `tee` gets a moment to finish.
+    _open_files=() _remark=''
+    if { [[ $_code != 0 || $_gpus ]] || kill -0 -- "-$_child" 2>/dev/null; } && ! _gone_within 2; then
+        # A link's mode in /proc/PID/fd shows how the file was opened.
+        for _pid in "${!_pids[@]}"; do
+            while read -r _file; do _open_files+=("$_file"); done < <(find "/proc/$_pid/fd" -type l -perm -u=w -printf '%l\n' 2>/dev/null)
+        done
+        _remark="processes that it left running were ended"
+        _end_processes
+    fi
+
+    if ((_code)) && [[ $_success != outputs ]]; then
+        _problem="exit code $_code"
+        ((_code > 128)) && _name=$(kill -l "$_code" 2>/dev/null) && [[ $_name ]] && _problem+=" (SIG$_name)"
+        ((_code == 127)) && _problem+=" (command not found)"
+        _finish failed "$_code" "$_problem" "$_code"
+    fi
+    _check_outputs "${_outputs[@]}"
+    [[ ! $_problem ]] || _finish failed "$_code" "exit code $_code, but $_problem" 1
+    _finish success "$_code" "$_remark" 0
+}
+
+_main() {
+    set +euC
+    _attempt=${1:-} _port=${2:-} _gpus=${3:-} _slurm_id=${4:-} _self=$BASHPID _child='' _timer='' _woken=''
+    if [[ $_slurm_id ]]; then
+        _limit_s=0 # the batch script keeps the time
+        trap : USR1
+    fi
+    _log=$_run_dir/logs/$_id.log
+    [[ -t 2 ]] && printf 'The output goes to %s\n' "$_log" >&2
+    exec >>"$_log" 2>&1 </dev/null || exit 1
+
+    # Slurm requeues a job whose node failed, even if that happened just after its work was done.
+    [[ $_slurm_id ]] && _succeeded "$_id" "$_first_attempt" && exit 0
+    _check_parents "${_awaited_parents[@]}"
+    [[ $_port ]] || _choose_port
+    _begin
+    _prepare
+    _run_command
+    _judge
+}
+
+[[ $1 == --load ]] || _main "$@"

@@ -18,6 +18,7 @@ from launcher.executors.local.running import Running, free_port
 from launcher.executors.local.scheduler import Capacity, Need, Scheduler
 from launcher.executors.local.settings import GPU_VARIABLES, Settings
 from launcher.executors.local.waits import Waits
+from launcher.executors.local.workers import SHORT_S, Workers
 from launcher.executors.slurm.commands import SlurmError
 from launcher.executors.slurm.release import release
 from launcher.executors.slurm.watch import Watch
@@ -57,6 +58,8 @@ class Dispatch:
         self.failures = 0
         self.interrupted = False
         self.environment = gpu_environment(os.environ, settings.gpu_variable)
+        self.workers = Workers(launch.layout.scripts, self.environment)
+        self.short_stages: set[str] = set()
         self.on_slurm: dict[str, None] = {}  # jobs that an earlier launch submitted, and that are still in the queue
         self.watch = Watch(launch, progress)
 
@@ -65,6 +68,7 @@ class Dispatch:
         try:
             return self.loop()
         finally:
+            self.workers.close()
             if self.sampler:
                 self.sampler.close()
 
@@ -211,7 +215,8 @@ class Dispatch:
                     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
                     "LAUNCHER_LEASE_SCOPE": os.urandom(8).hex(),
                 }
-            run.start(environment, aliases, lease)
+            if gpus or job.stage not in self.short_stages or not run.start_in(self.workers.take()):
+                run.start(environment, aliases, lease)
         except (OSError, Refusal) as error:
             self.scheduler.release(job.id)
             self.give_up(job, self.launch.record_unstarted(job, "failed", f"it could not be started: {error}"))
@@ -246,8 +251,9 @@ class Dispatch:
         if job.id not in self.jobs:
             return
         if attempt.succeeded:
-            took = duration(attempt.ended - attempt.started) if attempt.ended and attempt.started else "no time"
-            self.progress.job("DONE", job, f"in {took}")
+            took_s = (attempt.ended or 0) - (attempt.started or 0)
+            (self.short_stages.add if took_s < SHORT_S else self.short_stages.discard)(job.stage)
+            self.progress.job("DONE", job, f"in {duration(took_s)}")
             self.scheduler.finish(job.id, succeeded=True)
             return
         if attempt.outcome == "cancelled":

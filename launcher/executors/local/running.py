@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection
 
 from launcher.executors.local import processes
 from launcher.executors.local.leases import Hold
+from launcher.executors.local.workers import Worker
 from launcher.launch.launch import Launch
 from launcher.plan.job import Job
 from launcher.rundir.process import Process, identify
@@ -21,6 +22,7 @@ from launcher.rundir.records import Attempt, read_attempt
 
 _PORTS = range(20000, 32000)  # below those that the kernel gives to outgoing connections
 _FOREIGN_POLL_S = 2
+_RANDOM = random.Random()  # a calling program may have seeded the usual one
 
 
 class Running:
@@ -57,6 +59,14 @@ class Running:
 
         self._watch(wait)
 
+    def start_in(self, worker: Worker) -> bool:
+        """False if the worker has died. Should it have started the script after all, the attempt is still one."""
+        if not (pid := worker.start(os.path.basename(self.launch.script(self.job)), self.number, self.port)):
+            return False
+        self.process = process = identify(pid)
+        worker.when_ended(lambda surely: self._follow(lambda: None if surely else processes.wait_until_gone(process)))
+        return True
+
     def attach(self, process: Process) -> None:
         self.process = process
         self._watch(lambda: None)
@@ -67,14 +77,14 @@ class Running:
             processes.ask_to_stop(self.process)
 
     def _watch(self, wait: Callable[[], object]) -> None:
-        def watch() -> None:
-            try:
-                wait()
-                self.ended = self._outcome()
-            finally:
-                self.launch.inbox.put(self)
+        threading.Thread(target=self._follow, args=(wait,), daemon=True).start()
 
-        threading.Thread(target=watch, daemon=True).start()
+    def _follow(self, wait: Callable[[], object]) -> None:
+        try:
+            wait()
+            self.ended = self._outcome()
+        finally:
+            self.launch.inbox.put(self)
 
     def _outcome(self) -> Attempt | None:
         """Our own script has exited, but the attempt may be another's: an earlier launcher's, or run by hand."""
@@ -103,7 +113,7 @@ class Running:
 
 def free_port(taken: Collection[int | None]) -> int:
     for _ in range(1000):
-        port = random.SystemRandom().choice(_PORTS)
+        port = _RANDOM.choice(_PORTS)
         with contextlib.suppress(OSError), socket.socket() as probe:
             if port not in taken:
                 probe.bind(("", port))

@@ -37,6 +37,7 @@ class Builder:
         self._success = read(node, "success", convert.choice("exit_and_outputs", "outputs"), "exit_and_outputs")
         self._retries = read(node, "retries", convert.whole(0), 0)
         self._max_parallel = read(node, "max_parallel", convert.optional(convert.whole(1)), None)
+        self._host = read(node, "host", convert.optional(option_text), None)
         self._slurm = read(node, "slurm", read_options, Options())
         self._resources = self._compile_resources()
         self._checks: dict[str, tuple[Callable[[Point], Any], ...]] = {
@@ -102,6 +103,7 @@ class Builder:
             retries=self._retries(point),
             resources=self._resources(point),
             max_parallel=self._max_parallel(point),
+            host=self._host(point),
             slurm=self._slurm(point),
             after=tuple([parent.id for parent in parents]),
             after_any=tuple([str(parent.id) for parent, any_end in point.waits.items() if any_end]),

@@ -76,6 +76,7 @@ class Job:
     retries: int = 0
     resources: Resources = Resources()  # noqa: RUF009  (immutable)
     max_parallel: int | None = None
+    host: str | None = None  # the machine or Slurm node that it must run on
     slurm: Options = field(default_factory=dict)
     mode: Mode | None = None
     uses_dir: bool = False  # `job.dir` must exist before the command starts

@@ -12,6 +12,7 @@ SWEEP_KEYS = ("description", "vars", "axes", "common", "stages", "root", "result
 STAGE_KEYS = (
     *("over", "when", "enabled", "like", "id", "vars", "run", "config", "after", "inputs", "outputs"),
     *("success", "retries", "resources", "max_parallel", "env", "setup", "cwd", "call", "args", "slurm", "mode"),
+    "host",
 )
 RESOURCE_KEYS = ("gpus", "cpus", "mem", "time", "nodes", "cpu_ok", "gpu_type", "gpu_mem")
 MODE_KEYS = ("kind", "procs", "parallel", "prefix", "mca", "env")
@@ -22,7 +23,7 @@ RESULTS_KEYS = ("from", "metrics", "across", "key", "file")
 # Names that the language reserves, so that nobody takes them for working or for mistyped.
 _NOT_AVAILABLE: dict[tuple[str, ...], tuple[str, ...]] = {
     SWEEP_KEYS: ("on_finish",),
-    STAGE_KEYS: ("container", "host"),
+    STAGE_KEYS: ("container",),
 }
 _MISPLACED = {
     **{key: f"It belongs under resources: {{{key}: ...}}." for key in RESOURCE_KEYS},

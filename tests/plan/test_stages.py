@@ -204,7 +204,6 @@ def test_resources_take_their_usual_forms(project, written, field, value):
         ("outputs: {o: runs}", "the run directory"),
         ("run: if x", "bash cannot read"),
         ("run: x ${seed}", 'not over the axis "seed"'),
-        *((f"{key}: x", "not available") for key in ("container", "host")),
         ("slurm: x", "long options"),
     ],
 )

@@ -115,6 +115,7 @@ REFERENCE = {
     "stage keys": ("sweeps", schema.STAGE_KEYS),
     "resource keys": ("sweeps", schema.RESOURCE_KEYS),
     "mode keys": ("modes", schema.MODE_KEYS),
+    "container keys": ("containers", [*schema.CONTAINER_KEYS, *schema.LOGIN_KEYS]),
     "after keys": ("sweeps", schema.AFTER_KEYS),
     "output keys": ("sweeps", schema.OUTPUT_KEYS),
     "resolvers": ("sweeps", [f"${{{name}" for name in resolvers.RESOLVERS]),

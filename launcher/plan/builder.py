@@ -82,14 +82,15 @@ class Builder:
     def job(self, point: Point, parents: list[Job], recipe: str) -> Job:
         assert point.id is not None
         definition, cwd = self._definition, self._cwd(point)
-        stored = definition.stored
+        stored, run = definition.stored, definition.run
+        container = definition.container.read(point) if definition.container else None
         job = Job(
             id=point.id,
             stage=self.stage.name,
             params=point.params,
-            command=definition.run.text(point),
-            shell=isinstance(definition.run, Call) or definition.run.shell,
-            call=definition.run.name(point) if isinstance(definition.run, Call) else None,
+            command=run.text(point, in_container=bool(container)) if isinstance(run, Call) else run.text(point),
+            shell=isinstance(run, Call) or run.shell,
+            call=run.name(point) if isinstance(run, Call) else None,
             setup=definition.setup.text(point) if definition.setup else "",
             env=self._env(point),
             cwd=cwd and stored(cwd),
@@ -105,6 +106,7 @@ class Builder:
             max_parallel=self._max_parallel(point),
             host=self._host(point),
             slurm=self._slurm(point),
+            container=container,
             after=tuple([parent.id for parent in parents]),
             after_any=tuple([str(parent.id) for parent, any_end in point.waits.items() if any_end]),
             fan_in=tuple([edge.parent.name for edge in self.stage.edges.values() if edge.fan_in]),
@@ -112,6 +114,8 @@ class Builder:
             row=self._row(point) if self._row else None,
         )
         self._check(job)
+        if definition.container:
+            definition.container.check(job)
         if definition.mode and (mode := definition.mode.read(point)):
             definition.mode.check(job, mode)
             job.mode = mode
@@ -166,7 +170,12 @@ def _paths(value: Value) -> tuple[str, ...]:
 def _yaml_text(value: Value) -> str:
     if not isinstance(value, dict):
         raise Refusal("this takes a mapping, which is written to ${job.config}. Write name: value lines.")
-    return yaml.dump(to_data(value), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return config_text(to_data(value))
+
+
+def config_text(data: dict[str, Any]) -> str:
+    """What ${job.config} holds."""
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 class _Dumper(yaml.SafeDumper):

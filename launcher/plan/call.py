@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from typing import Any
 
-from launcher import script
 from launcher.errors import Refusal
 from launcher.files.yamltree import Mapping
 from launcher.plan.point import Point
 from launcher.plan.stage import Stage
+from launcher.script.container import CALL_RUNNER
 from launcher.script.quoting import quote
 from launcher.sweep import convert
 from launcher.sweep.compiled import Compiled
 from launcher.sweep.values import Value, text, to_data
-
-_RUNNER = os.path.join(os.path.dirname(script.__file__), "call.py")
 
 
 class Call:
@@ -30,11 +27,12 @@ class Call:
         self.arguments = parts[1].reader(_keywords, args.place)
         self._words = [scope.lookup(path) for path in (["job", "python"], ["out", "result"], ["job", "dir"])]
 
-    def text(self, point: Point) -> str:
+    def text(self, point: Point, *, in_container: bool = False) -> str:
         python, result, folder = (quote(text(word.read(point))) for word in self._words)
+        python = "python3" if in_container else python
         # JSON has no raw line break, so no value can end the here-document.
         arguments = json.dumps(self.arguments(point))
-        return f"{python} -u {quote(_RUNNER)} {self.name(point)} {result} {folder} <<'ARGS'\n{arguments}\nARGS"
+        return f"{python} -u {quote(CALL_RUNNER)} {self.name(point)} {result} {folder} <<'ARGS'\n{arguments}\nARGS"
 
 
 def _dotted_name(value: Value) -> str:

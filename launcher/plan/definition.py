@@ -11,6 +11,7 @@ from typing import Any
 from launcher.errors import Refusal
 from launcher.plan.call import Call
 from launcher.plan.command import Command
+from launcher.plan.container import ContainerReader, identity
 from launcher.plan.job import Job, set_fields
 from launcher.plan.mode import ModeReader
 from launcher.plan.point import Point
@@ -38,6 +39,7 @@ class Definition:
         self.run = Call(stage) if "call" in given else Command(scope, given["run"])
         self.setup = Command(scope, given["setup"], lines=True) if "setup" in given else None
         self.mode = ModeReader(stage, environment) if "mode" in given else None
+        self.container = ContainerReader(stage, self.stored) if "container" in given else None
         self.paths = {name: scope.output_path(name) for name in stage.outputs}
         extras = {key: scope.compile(given[key], (node,)) for key in ("env", "cwd", "config") if key in given}
         self._extras = {key: extras[key].reader(partial(self._extra, key), given[key].place) for key in extras}
@@ -47,6 +49,7 @@ class Definition:
         }
         parts = [self.run.compiled, *([self.setup.compiled] if self.setup else []), *extras.values()]
         parts += [self.mode.compiled] if self.mode else []
+        parts += [self.container.compiled] if self.container else []
         self._whole = Compiled(lambda _: None, stage.name, [*parts, *(self.paths[n] for n in sorted(self.paths))])
         self.recipe = self._whole.recipe
         self._fixed_settings = once(lambda _: self._settings(None, constant=True))
@@ -74,6 +77,8 @@ class Definition:
             parts["setup"] = self._rootless(setup)
         if self.mode and (mode := self.mode.read(point, self._rootless)):
             parts["mode"] = self._comparable(set_fields(mode))
+        if self.container and (container := self.container.read(point)):
+            parts["container"] = self._comparable(identity(container))
         for key, read in self._extras.items():
             if (value := read(point)) is not None:
                 parts[key] = value

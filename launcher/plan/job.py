@@ -52,7 +52,17 @@ class Mode(NamedTuple):
         return self.per_node(resources) if self.parallel else 1
 
 
-def set_fields(value: Output | Resources | Mode) -> dict[str, Any]:
+class Container(NamedTuple):
+    runtime: str
+    image: str  # as the runtime takes it; a path is held as an output's is
+    is_path: bool = False
+    mounts: tuple[tuple[str, str, str], ...] = ()  # source; target, or empty for the same path; "ro" or "rw"
+    args: tuple[str, ...] = ()
+    pass_env: tuple[str, ...] = ()  # patterns of the host's variables that go in
+    login: tuple[str, ...] = ()  # registry, user, and the name of the variable that holds the password
+
+
+def set_fields(value: Output | Resources | Mode | Container) -> dict[str, Any]:
     """Those that differ from their defaults, so that a new field changes nothing that was recorded."""
     defaults = value._field_defaults
     return {name: item for name, item in zip(value._fields, value, strict=True) if defaults.get(name, ()) != item}
@@ -79,6 +89,7 @@ class Job:
     host: str | None = None  # the machine or Slurm node that it must run on
     slurm: Options = field(default_factory=dict)
     mode: Mode | None = None
+    container: Container | None = None
     uses_dir: bool = False  # `job.dir` must exist before the command starts
 
     after: tuple[str, ...] = ()  # ids of the parents

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from launcher.errors import Place, Refusal
 from launcher.files.atomic import replace_file
 from launcher.files.text import shown
-from launcher.plan.job import Job, Mode, Output, Resources, ResultsSpec, set_fields
+from launcher.plan.job import Container, Job, Mode, Output, Resources, ResultsSpec, set_fields
 from launcher.rundir.layout import Layout, names_in
 from launcher.rundir.records import read_lines
 from launcher.sweep.request import Request
@@ -95,6 +95,8 @@ def _job_data(job: Job) -> dict[str, Any]:
         data["resources"] = set_fields(job.resources)
     if job.mode:
         data["mode"] = set_fields(job.mode)
+    if job.container:
+        data["container"] = set_fields(job.container)
     return data
 
 
@@ -108,7 +110,13 @@ def _job(data: dict[str, Any]) -> Job:
         data["resources"] = Resources(**data["resources"])
     if "mode" in data:
         data["mode"] = Mode(**data["mode"])
+    if "container" in data:
+        data["container"] = Container(**{name: _frozen(value) for name, value in data["container"].items()})
     return Job(**data)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 class Journal:

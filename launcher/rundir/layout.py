@@ -57,6 +57,9 @@ class Layout:
     def job_config(self, job_id: str) -> str:
         return f"{self.job_dir(job_id)}/config.yaml"
 
+    def job_home(self, job_id: str) -> str:
+        return f"{self.job_dir(job_id)}/home"
+
     def batch_script(self, token: str) -> str:
         return f"{self.path}/slurm/{token}.sbatch"
 

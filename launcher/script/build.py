@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import os
 import re
@@ -12,21 +11,16 @@ from collections.abc import Mapping
 
 from launcher.plan.job import THIS_LAUNCH, Job, Mode, Plan
 from launcher.rundir.layout import Layout
+from launcher.script.container import INSIDE_ONLY, around_command, around_role
 from launcher.script.quoting import quote
+from launcher.script.template import GRACE_S as GRACE_S
+from launcher.script.template import array, here, template
 
-GRACE_S = 10  # between SIGTERM and SIGKILL
 _CHECKPOINT_REQUEUES = 3  # as in submitit
 _TOOLS = {
     "module": 'for f in /etc/profile.d/{modules,*lmod}.sh; do type module &>/dev/null || . "$f" 2>/dev/null || :; done',
     "conda activate": 'declare -F conda >/dev/null || eval "$("${CONDA_EXE:-conda}" shell.bash hook 2>/dev/null)"',
 }
-
-
-@functools.cache
-def _template(name: str) -> tuple[str, str]:
-    with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
-        head, _, rest = file.read().partition("# >>> this job\n")
-    return head, rest.partition("# <<< this job\n")[2]
 
 
 def job_script(
@@ -55,18 +49,18 @@ def job_script(
         f'"{parent}":{done.get(parent, "null")}' for parent in job.after if parent not in first_attempts
     )
     config = [] if job.config is None else [quote(layout.job_config(job.id)), quote(job.config)]
-    head, body = _template("job.sh")
+    head, body = template("job.sh")
     return (
         f"{head}_id={job.id}\n"
         f"_run_dir={quote(layout.path)}\n"
         f"_launch={launch} _first_attempt={first_attempts.get(job.id, 1)} _digest={job.digest} _outline={job.outline}\n"
         f"_limit_s={job.resources.time_s or 0} _grace_s={GRACE_S} _success={job.success}"
         f" _traps_usr1={int(not job.mode and 'USR1' in job.command + job.setup)}\n"
-        f"_folders={_array([quote(folder) for folder in dict.fromkeys(folders)])}\n"
-        f"_config={_array(config)}\n"
-        f"_outputs={_array(outputs)}\n"
+        f"_folders={array([quote(folder) for folder in dict.fromkeys(folders)])}\n"
+        f"_config={array(config)}\n"
+        f"_outputs={array(outputs)}\n"
         f"_done_parents={quote(finished)}\n"
-        f"_awaited_parents={_array(awaited)}\n"
+        f"_awaited_parents={array(awaited)}\n"
         f"{_command(job, plan, layout)}{body}"
     ).replace(f"/snapshots/{THIS_LAUNCH}", f"/snapshots/{launch}")
 
@@ -80,9 +74,9 @@ def batch_body(jobs: Mapping[int, tuple[Job, int]], layout: Layout, launch: int,
     # These let a function use submitit.JobEnvironment().
     exports = [f"export SUBMITIT_EXECUTOR=slurm SUBMITIT_FOLDER={quote(layout.submitit)}"] * submitit
     lines = "\n".join([*exports, *([_with_tools(setup)] if setup else []), ":"])
-    head, body = _template("batch.sh")
+    head, body = template("batch.sh")
     comment = head.partition("\n")[2]
-    settings = f"_run_dir={quote(layout.path)}\n_launch={launch}\n_jobs={_array(rows)}\n"
+    settings = f"_run_dir={quote(layout.path)}\n_launch={launch}\n_jobs={array(rows)}\n"
     return f"{comment}{settings}_setup() {{\n{lines}\n}}\n{body}"
 
 
@@ -92,34 +86,27 @@ def _with_tools(setup: str) -> str:
     return "\n".join([*tools, setup])
 
 
-def _array(rows: list[str]) -> str:
-    return "(" + " ".join(rows) + ")" if len(rows) < 2 else "(\n    " + "\n    ".join(rows) + "\n)"
-
-
 def _command(job: Job, plan: Plan, layout: Layout) -> str:
     """The user's text goes to a bash of its own, as a here-document: unchanged, and of any length."""
     lines = [f"cd -- {quote(plan.path(job.cwd or '.'))}"]
-    lines += [f"export {name}={quote(value)}" for name, value in job.env.items()]
+    withheld = INSIDE_ONLY if job.container else ()
+    lines += [f"export {name}={quote(value)}" for name, value in job.env.items() if name not in withheld]
     lines += [_with_tools(job.setup), ""] if job.setup else []
     first = ""
     if job.mode:
         # Other nodes must be able to read it, so the attempt writes it out.
         first = (
             "    export LAUNCHER_MODE_SCRIPT=$_run_dir/scripts/$_id.$_attempt.mode.sh LAUNCHER_SLURM_ID=$_slurm_id\n"
-            f'    cat >"$LAUNCHER_MODE_SCRIPT" {_here("END_OF_MODE", _mode_script(job, job.mode, plan, layout))}'
+            f'    cat >"$LAUNCHER_MODE_SCRIPT" {here("END_OF_MODE", _mode_script(job, job.mode, plan, layout))}'
         )
-        before, after = _template("handover.sh")
+        before, after = template("handover.sh")
         lines = [before.partition("\n")[2], *lines, after]
+    elif job.container:
+        lines.append(around_command(job, job.container, plan, layout))
     else:
         lines.append(job.command if job.shell else f"exec -- {job.command}")
-    text = _here("END_OF_COMMAND", "\n".join(lines))
+    text = here("END_OF_COMMAND", "\n".join(lines))
     return f'_command() {{\n{first}    exec "$BASH" -e -o pipefail /dev/fd/9 9{text}}}\n'
-
-
-def _here(end: str, text: str) -> str:
-    while end in text:
-        end += "_"
-    return f"<<'{end}'\n{text}\n{end}\n"
 
 
 def _mode_script(job: Job, mode: Mode, plan: Plan, layout: Layout) -> str:
@@ -129,7 +116,7 @@ def _mode_script(job: Job, mode: Mode, plan: Plan, layout: Layout) -> str:
     options = [f"--mca {name} {quote(value)}" for name, value in (mode.mca or {}).items()]
     options += [f"-x {name}={quote(value)}" for name, value in (mode.env or {}).items()]
     outputs = [quote(plan.path(output.path)) for output in job.outputs.values() if not output.optional]
-    head, body = _template("mode.sh")
+    head, body = template("mode.sh")
     return (
         f"{head}_kind={mode.kind} _procs={mode.procs or 0} _parallel={int(mode.parallel)}\n"
         f"_wanted_nodes={wanted.nodes} _wanted_gpus={math.ceil(wanted.gpus)}"
@@ -138,10 +125,11 @@ def _mode_script(job: Job, mode: Mode, plan: Plan, layout: Layout) -> str:
         f" _traps_usr1={int('USR1' in job.command + job.setup)}\n"
         f"_python={quote(sys.executable)}\n"
         f"_rank_logs={quote(layout.rank_log(job.id, '').removesuffix('.log'))}\n"
-        f"_outputs={_array(outputs)}\n"
-        f"_mpi_options={_array(options)}\n"
+        f"_outputs={array(outputs)}\n"
+        f"_mpi_options={array(options)}\n"
         f"_prefix={quote(mode.prefix)}\n"
         f"_command={quote(command)}\n"
+        f"{around_role(job, job.container, plan, layout) if job.container else ''}"
         f"{body}"
     )
 

@@ -97,7 +97,7 @@ class Edits:
         if isinstance(node, Mapping):
             mapping.update(node)
         elif isinstance(node, Scalar) and not is_null(node):
-            if fixed not in (schema.OUTPUT_KEYS, schema.AFTER_KEYS, schema.MODE_KEYS):
+            if fixed not in (schema.OUTPUT_KEYS, schema.AFTER_KEYS, schema.MODE_KEYS, schema.CONTAINER_KEYS):
                 raise Refusal(f'{".".join(here)} is a single value, so it has no "{key}". Set it as a whole.')
             mapping[fixed[0]] = node  # the short form, spelt out
         if fixed and key not in fixed:

@@ -12,10 +12,12 @@ SWEEP_KEYS = ("description", "vars", "axes", "common", "stages", "root", "result
 STAGE_KEYS = (
     *("over", "when", "enabled", "like", "id", "vars", "run", "config", "after", "inputs", "outputs"),
     *("success", "retries", "resources", "max_parallel", "env", "setup", "cwd", "call", "args", "slurm", "mode"),
-    "host",
+    *("host", "container"),
 )
 RESOURCE_KEYS = ("gpus", "cpus", "mem", "time", "nodes", "cpu_ok", "gpu_type", "gpu_mem")
 MODE_KEYS = ("kind", "procs", "parallel", "prefix", "mca", "env")
+CONTAINER_KEYS = ("image", "runtime", "mounts", "args", "pass_env", "login")
+LOGIN_KEYS = ("username", "password_env")
 AFTER_KEYS = ("stage", "at", "as", "any", "all", "optional", "default")
 OUTPUT_KEYS = ("path", "min_files", "min_bytes", "local", "optional")
 RESULTS_KEYS = ("from", "metrics", "across", "key", "file")
@@ -23,9 +25,11 @@ RESULTS_KEYS = ("from", "metrics", "across", "key", "file")
 # Names that the language reserves, so that nobody takes them for working or for mistyped.
 _NOT_AVAILABLE: dict[tuple[str, ...], tuple[str, ...]] = {
     SWEEP_KEYS: ("on_finish",),
-    STAGE_KEYS: ("container",),
 }
+NO_PASSWORD = "Export the password in your shell, and write login: {username: NAME, password_env: VARIABLE}."
+_SHORT_FORMS = {"mode": "kind", "container": "image"}  # `mode: x` is `mode: {kind: x}`
 _MISPLACED = {
+    **dict.fromkeys(("password", "token"), f"The launcher stores no password. {NO_PASSWORD}"),
     **{key: f"It belongs under resources: {{{key}: ...}}." for key in RESOURCE_KEYS},
     **{key: f"It belongs under mode: {{kind: ..., {key}: ...}}." for key in ("procs", "prefix", "mca")},
     **dict.fromkeys(("cmd", "command", "script", "shell"), 'A stage\'s command is its "run".'),
@@ -51,6 +55,10 @@ def fixed_keys(path: tuple[str, ...]) -> tuple[str, ...] | None:
                     return RESOURCE_KEYS
                 case ["mode"]:
                     return MODE_KEYS
+                case ["container"]:
+                    return CONTAINER_KEYS
+                case ["container", "login"]:
+                    return LOGIN_KEYS
                 case ["after"] | ["after", _]:
                     return AFTER_KEYS
                 case ["outputs", _]:
@@ -129,8 +137,9 @@ def merged_stages(sweep: Mapping) -> dict[str, Mapping]:
         stage: Node = common
         for link in reversed(chain):
             assert isinstance(stage, Mapping)
-            if isinstance(mode := given(stage, "mode"), Scalar) and isinstance(stages[link].get("mode"), Mapping):
-                stage = Mapping(stage.place, {**stage, "mode": long_mode(mode)})
+            for key, main_key in _SHORT_FORMS.items():
+                if isinstance(short := given(stage, key), Scalar) and isinstance(stages[link].get(key), Mapping):
+                    stage = Mapping(stage.place, {**stage, key: Mapping(short.place, {main_key: short})})
             stage = merge(stage, stages[link], null_removes=True)
         assert isinstance(stage, Mapping)
         merged[name] = stage

@@ -34,6 +34,7 @@ def document(intent: Intent, standings: dict[str, Standing]) -> dict[str, Any]:
             "swept": job.swept,
             "command": job.command.replace(THIS_LAUNCH, str(intent.history.next_launch)),
             **({"mode": set_fields(job.mode)} if job.mode else {}),
+            **({"container": set_fields(job.container)} if job.container else {}),
             "after": job.after,
             "outputs": {key: intent.plan.path(output.path) for key, output in job.outputs.items()},
             "state": standings[name].state,
@@ -67,6 +68,7 @@ def overview(intent: Intent) -> str:
             lines += [f"  {job.id}  {intent.verdicts[job.id].reason}" for job in these[:_MOST_LISTED]]
             lines += [f"  and {len(these) - _MOST_LISTED:,} more"] * (len(these) > _MOST_LISTED)
             lines += [f"  mode: {line}" for line in _mode(these[0])]
+            lines += [f"  container: {line}" for line in _container(these[0])[:1]]
             lines += [
                 f"  {'$' if not i else ' '} {line[:1000]}" for i, line in enumerate(these[0].command.split("\n")[:20])
             ]
@@ -120,6 +122,17 @@ def _mode(job: Job) -> list[str]:
     return [", ".join(value if key == "kind" else f"{key}={value}" for key, value in set_fields(job.mode).items())]
 
 
+def _container(job: Job) -> list[str]:
+    if not (container := job.container):
+        return []
+    return [
+        f"{container.runtime} {container.image}",
+        *(f"mount {':'.join(filter(None, mount))}" for mount in sorted(container.mounts)),
+        *([f"args {' '.join(container.args)}"] if container.args else []),
+        *(f"pass_env {name}" for name in sorted(container.pass_env)),
+    ]
+
+
 def _definition(job: Job) -> list[str]:
     parts = {
         "stage": [job.stage],
@@ -128,6 +141,7 @@ def _definition(job: Job) -> list[str]:
         "run" if job.shell else "run (no shell)": job.command.splitlines(),
         "env": [f"{name}={value}" for name, value in sorted(job.env.items())],
         "mode": _mode(job),
+        "container": _container(job),
         "cwd": [job.cwd] if job.cwd else [],
         "config": (job.config or "").splitlines(),
         "output": [

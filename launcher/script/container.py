@@ -1,0 +1,75 @@
+"""Write a job's container into the template that starts it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from launcher.plan.job import THIS_LAUNCH, Container, Job, Plan
+from launcher.rundir.layout import Layout
+from launcher.script.quoting import quote
+from launcher.script.template import GRACE_S, array, here, template
+
+# In a stage's `env` these describe the image. On the host they would mislead `setup` and the runtime.
+INSIDE_ONLY = ("PATH", "HOME", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME", "PYTHONPATH", "TMPDIR")
+CALL_RUNNER = os.path.join(os.path.dirname(__file__), "call.py")
+
+_ALWAYS = ("LAUNCHER_*", "CUDA_DEVICE_ORDER", "SLURM_*", "SLURMD_NODENAME", "SUBMITIT_*")
+_FOR_MPI = ("OMPI_*", "PMIX_*", "PMI_*")
+
+
+def around_command(job: Job, container: Container, plan: Plan, layout: Layout) -> str:
+    """What takes the command's place, after `setup`."""
+    command = job.command if job.shell else f"exec -- {job.command}"
+    return f'"$BASH" /dev/fd/8 8{_script(job, container, plan, layout, command)}'
+
+
+def around_role(job: Job, container: Container, plan: Plan, layout: Layout) -> str:
+    """Lines with which the mode's script moves into the container: once on each node, so that torchrun and a prefix
+    are the image's, or once for each rank where the host's srun or mpirun must start them."""
+    roles = "job" if job.mode and job.mode.kind == "mpi" and job.resources.nodes == 1 else "@(node|rank)"
+    return (
+        f'[[ $1 != {roles} || ${{LAUNCHER_CONTAINED-}} == "$0" ]] ||\n'
+        f'    exec "$BASH" /dev/fd/8 "$0" "$@" 8{_script(job, container, plan, layout, "")}'
+    )
+
+
+def _script(job: Job, container: Container, plan: Plan, layout: Layout, command: str) -> str:
+    outputs = [plan.path(output.path) for output in job.outputs.values()]
+    inherited = [plan.path(output.path) for parent in job.after for output in plan.jobs[parent].outputs.values()]
+    # A program may replace a file by renaming another, which a mount of the file itself would not allow.
+    writes = [plan.root, layout.job_dir(job.id), *map(os.path.dirname, outputs), *outputs]
+    reads = [*map(plan.path, job.inputs), *map(os.path.dirname, inherited), *inherited]
+    reads += [layout.snapshot(THIS_LAUNCH)] * bool(plan.snapshot) + [CALL_RUNNER] * bool(job.call)
+    passed = [*_ALWAYS, *container.pass_env, *(name for name in job.env if name not in INSIDE_ONLY)]
+    if job.mode:
+        writes += [os.path.dirname(layout.script(job.id, 0)), os.path.dirname(layout.log(job.id))]
+        passed += ["MASTER_ADDR", "MASTER_PORT", *(job.mode.env or ()), *_FOR_MPI * (job.mode.kind in ("mpi", "srun"))]
+    mounts = [
+        f"{quote(plan.path(source))} {quote(target or plan.path(source))} {access}"
+        for source, target, access in container.mounts
+    ]
+    checked = [plan.path(output.path) for output in job.outputs.values() if not output.optional]
+    head, body = template("container.sh")
+    return here(
+        "END_OF_CONTAINER",
+        f"{head}_runtime={container.runtime}"
+        f" _image={quote(plan.path(container.image) if container.is_path else container.image)}\n"
+        f"_wanted_gpus={job.resources.gpus} _grace_s={GRACE_S}\n"
+        f"_home={quote(layout.job_home(job.id))}\n"
+        f"_options={_words(container.args)}\n"
+        f"_mounts={array(mounts)}\n"
+        f"_writes={_words(sorted({*writes}))}\n"
+        f"_reads={_words(sorted({*reads}))}\n"
+        f"_outputs={_words(checked)}\n"
+        f"_passed={_words(passed)}\n"
+        f"_fixed={_words(f'{name}={value}' for name, value in job.env.items() if name in INSIDE_ONLY)}\n"
+        f"_login={_words(container.login)}\n"
+        f"_command={quote(command)}\n"
+        f"mapfile -t _inside {here('END_OF_INSIDE', template('inside.sh')[1].strip())}"
+        f"{body.rstrip()}",
+    )
+
+
+def _words(words: Iterable[str]) -> str:
+    return array([quote(word) for word in words])

@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# What bash runs in a container. Under Docker and Podman it is process 1, whose end kills all the others at once.
+
+# >>> this job
+_outputs=()
+_command=:
+# <<< this job
+
+_become_command() {
+    local text
+    trap - INT QUIT
+    (($# == 0)) || exec "$BASH" "$@"
+    exec {text}< <(printf '%s\n' "$_command")
+    exec "$BASH" -e -o pipefail "/dev/fd/$text"
+}
+
+_others_go_within() {
+    local tenths
+    for ((tenths = $1 * 10; tenths; tenths--)); do
+        kill -0 -1 2>/dev/null || return 0
+        sleep 0.1
+    done
+    return 1
+}
+
+_writes_output() {
+    local link key flags
+    for link in /proc/[0-9]*/fd/*; do
+        while read -r key flags && [[ $key != flags: ]]; do :; done <"${link/\/fd\///fdinfo/}" || continue
+        ((8#${flags:-0} & 3)) || continue
+        for _output in "${_outputs[@]}"; do
+            [[ $link -ef $_output || $(readlink "$link") == "$_output"/* ]] && return
+        done
+    done
+    return 1
+} 2>/dev/null
+
+_main() {
+    local child code stopped=''
+    (($$ == 1)) || _become_command "$@"
+    trap '[[ $stopped ]] || kill -TERM -1 2>/dev/null; stopped=1' TERM INT HUP
+    (_become_command "$@") &
+    child=$!
+    wait "$child" 2>/dev/null
+    code=$?
+    if [[ $stopped ]]; then
+        _others_go_within 60
+        exit 143
+    fi
+    _others_go_within 2 && exit "$code" # a `tee` gets a moment to finish
+    if ((!code)) && _writes_output; then
+        echo "a background process was still writing $_output, and was ended; add a wait to the command"
+        code=1
+    fi
+    kill -TERM -1 2>/dev/null
+    _others_go_within 5
+    exit "$code"
+}
+
+_main "$@" </dev/null

@@ -24,23 +24,28 @@ VERBS = {
     "cancel": "stop jobs, with their process trees",
     "results": "print the table of results",
     "submit": "run one command as a job, on Slurm unless executor= says otherwise: submit [FLAG ...] -- COMMAND",
+    "mmpt": "run MMPT's project or task files: mmpt A.yaml[,B.yaml]",
     "completion": "print a script that sets up tab completion: completion bash, zsh or fish",
 }
 _OWN_WORDS = ("completion",)  # verbs whose words are not a sweep and overrides
+FRONT_ENDS = ("mmpt",)  # verbs that make a sweep of another tool's files, which are their `words`
 _NOT_AVAILABLE = (
     "why",
     "report",
     "doctor",
-    "mmpt",
     "superbench",
     "--watch",
 )
 # Flags that only some verbs take.
 VERBS_OF = {
-    **dict.fromkeys(("redo", "changed", "dry_run", "cfg", "wait", "detach", "max_failures"), ("run", "plan", "submit")),
+    **dict.fromkeys(
+        ("redo", "changed", "dry_run", "cfg", "wait", "detach", "max_failures"), ("run", "plan", "submit", *FRONT_ENDS)
+    ),
+    **dict.fromkeys(("dryrun", "export"), FRONT_ENDS),
+    "jobtype": ("mmpt",),
     **dict.fromkeys(("slurm_time", "slurm_partition", "slurm_job_name", "output", "snapshot"), ("submit",)),
     **dict.fromkeys(("gpus", "cpus", "mem"), ("submit",)),
-    "scripts": ("plan", "submit"),
+    "scripts": ("plan", "submit", *FRONT_ENDS),
     "follow": ("logs",),
     "force": ("cancel",),
     "format": ("results",),
@@ -70,7 +75,7 @@ class Arguments:
     wait: bool = False
     detach: bool = False
     multirun: bool = False
-    sweep: dict[str, Any] | None = None  # the one that submit makes
+    sweep: dict[str, Any] | None = None  # the one that submit or a front end makes
     words: list[str] = field(default_factory=list)
     command: list[str] = field(default_factory=list)
     slurm_time: str | None = None
@@ -81,12 +86,15 @@ class Arguments:
     mem: str | None = None
     output: str | None = None
     snapshot: list[str] = field(default_factory=list)
+    dryrun: bool = False
+    export: bool = False
+    jobtype: str | None = None
 
     def target(self) -> Target:
         from launcher.launch.target import Target
 
         words = (tuple(self.overrides), tuple(self.config_dir))
-        name = "submit" if self.sweep else None
+        name = self.verb if self.sweep else None
         return Target(Request(os.getcwd(), self.file, *words, self.sweep, name, self.multirun), self.run_dir)
 
     def options(self) -> Options:
@@ -149,6 +157,10 @@ def _parser() -> _Parser:
     flag("--mem", metavar="SIZE")
     flag("--output", metavar="DIR", help="where script.sh, the log and the job's records go")
     flag("--snapshot", action="append", metavar="FILE", help="freeze FILE, and point the command at the copy")
+    flag = parser.add_argument_group("options of mmpt").add_argument
+    flag("--dryrun", action="store_true", help="write the generated configs, print the commands, and run nothing")
+    flag("--jobtype", metavar="TYPE", help="in place of each task's task_type, such as local_small")
+    flag("--export", action="store_true", help="print the sweep as a file that runs by itself")
     return parser
 
 
@@ -187,7 +199,8 @@ def parse_arguments(argv: list[str]) -> Arguments:
         arguments.verb = "plan"
     for name, verbs in VERBS_OF.items():
         if getattr(arguments, name) and arguments.verb not in verbs:
-            raise Refusal(f"--{name.replace('_', '-')} goes with the verb {' or '.join(verbs)}.", _COMMAND_LINE)
+            advice = ' Did you mean "--dry-run"?' * (name == "dryrun")
+            raise Refusal(f"--{name.replace('_', '-')} goes with the verb {' or '.join(verbs)}.{advice}", _COMMAND_LINE)
     if arguments.verb in _OWN_WORDS:
         arguments.words = words
         return arguments
@@ -208,6 +221,8 @@ def _sort(word: str, arguments: Arguments) -> None:
     has_target = arguments.file or arguments.run_dir
     if is_override:
         arguments.overrides.append(word)
+    elif arguments.verb in FRONT_ENDS:
+        arguments.words.append(word)
     elif word.endswith((".yaml", ".yml")) and not has_target and (os.path.isfile(path) or not takes_jobs):
         if not os.path.isfile(path):
             raise Refusal("there is no such file. Check the path, or name a sweep with +sweep=NAME.", Place(word))

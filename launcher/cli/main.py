@@ -9,7 +9,7 @@ import itertools
 import os
 import sys
 
-from launcher.cli.arguments import parse_arguments
+from launcher.cli.arguments import FRONT_ENDS, parse_arguments
 from launcher.errors import Refusal
 from launcher.views.output import Output, notices_shown, write
 from launcher.views.text import printable
@@ -46,8 +46,9 @@ def _run(argv: list[str], output: Output) -> int:
             number = version("launcher")
             output.document({"version": number}) if output.as_json else output.say(f"launcher {number}")
             return 0
+        own_sweep = arguments.command or arguments.verb in FRONT_ENDS
         verb = importlib.import_module(
-            f"launcher.cli.{'config' if arguments.cfg and not arguments.command else arguments.verb}"
+            f"launcher.cli.{'config' if arguments.cfg and not own_sweep else arguments.verb}"
         )
         return int(verb.main(arguments, output))
     except KeyboardInterrupt:

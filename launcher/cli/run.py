@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from collections.abc import Callable
 
 from launcher.cli.arguments import Arguments
 from launcher.launch.driver import drive
@@ -12,16 +13,18 @@ from launcher.views.output import Output
 from launcher.views.question import ask
 
 
-def main(arguments: Arguments, output: Output) -> int:
+def main(arguments: Arguments, output: Output, started: Callable[[], object] = lambda: None) -> int:
     def on_start(_: Launch) -> None:
         gc.freeze()
         gc.enable()
+        started()
 
     if arguments.detach:
         from launcher.cli import status as status_verb
         from launcher.launch.background import detach
 
         detach(arguments.target(), arguments.options(), output)
+        started()
         return status_verb.main(arguments, output) if output.as_json else 0
     outcome = drive(arguments.target(), arguments.options(), output, ask, on_start)
     if output.as_json:

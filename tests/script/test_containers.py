@@ -176,6 +176,19 @@ def test_the_container_goes_with_a_killed_script_and_no_launcher(project, contai
     wait_for(lambda: runtime == "apptainer" or not containers(project))
 
 
+@pytest.mark.parametrize("runtime", ["apptainer", "podman"])
+def test_slurms_warning_reaches_the_program_inside(project, container, runtime):
+    project.write("listen.sh", "trap 'touch warned; exit' USR1; touch ready; while :; do sleep 0.05; done")
+    project.sweep(container=container(runtime), run="test -e armed; bash listen.sh")
+    assert project.launch().exit_code == 1
+    project.touch("armed")
+    as_on_slurm = ["bash", "runs/s/scripts/job.1.sh", "", "", "", "7"]
+    script = subprocess.Popen(as_on_slurm, cwd=project.path, env=project.env)
+    wait_for(lambda: project.exists("ready"))
+    script.send_signal(signal.SIGUSR1)
+    assert script.wait(30) == 0 and project.exists("warned")
+
+
 @pytest.mark.parametrize("end", ["timeout", "kill"])
 def test_a_daemons_container_is_removed(project, stand_in, end):
     resources = {"time": "2s"} if end == "timeout" else {}

@@ -1,0 +1,1 @@
+"""Other tools' files in, a sweep out."""

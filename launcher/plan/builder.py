@@ -114,13 +114,13 @@ class Builder:
             row=self._row(point) if self._row else None,
         )
         self._check(job)
-        if definition.container:
-            definition.container.check(job)
         if definition.mode and (mode := definition.mode.read(point)):
             definition.mode.check(job, mode)
             job.mode = mode
             if cpus := job.resources.cpus:  # written for each process; executors count what a node must have
                 job.resources = job.resources._replace(cpus=cpus * mode.at_once(job.resources))
+        if definition.container:
+            definition.container.check(job)
         job.digest = definition.digest(point.twin() if point.uses_job else point, None if point.uses_job else job)
         job.outline = definition.digest(point.twin(blind=True), None) if job.fan_in else ""
         job.fingerprint = digest("".join([job.digest, *sorted([parent.fingerprint for parent in parents])]))

@@ -93,9 +93,9 @@ class ContainerReader:
         return tuple(mounts.values())
 
     def check(self, job: Job) -> None:
-        for name in (self._password_env, *_PASSWORD_VARIABLES):
-            if name in job.env:
-                raise Refusal(f"{name} would be stored. {schema.NO_PASSWORD}", self._stage.given["env"].place)
+        for key, variables in (("env", job.env), ("mode", (job.mode and job.mode.env) or {})):
+            for name in variables.keys() & {self._password_env, *_PASSWORD_VARIABLES}:
+                raise Refusal(f"{name} would be stored. {schema.NO_PASSWORD}", self._stage.given[key].place)
 
 
 def identity(container: Container) -> dict[str, Any]:

@@ -252,6 +252,17 @@ def test_single_tasks_and_scripts_run_as_they_are(project):
     assert project.read("one.yaml") == text
 
 
+def test_the_usual_flags_work(project):
+    assert list(mmpt(project, "--cfg", "job", "--json").json["sweep"]["stages"]) == STAGES
+    planned = mmpt(project, "--dry-run", "--json", "sweep.common.container=mmpt.sif").json["jobs"]
+    assert [job["container"]["image"] for job in planned] == ["mmpt.sif"] * 3
+    assert not project.exists("projects/lab")
+    mmpt(project, "--detach", "--jobtype", "local_single")
+    assert project.exists("projects/lab/demo/test_a.yaml")
+    wait_for(lambda: project.exists("runs/lab/demo/a/launcher.done"))
+    assert "--distributed-world-size" not in calls(project)[1]["words"]
+
+
 def test_a_project_without_run_task_only_generates(project):
     project.write("projects/demo.yaml", FILES["projects/demo.yaml"] + "run_task:\n")
     assert "nothing to run" in mmpt(project).stderr

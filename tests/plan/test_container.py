@@ -89,6 +89,7 @@ def test_a_mistake_is_refused_with_its_place(project, written, message):
         ["container: docker://ada:hunter2@registry.example/a"],
         ["container: {image: a, args: [--creds=ada:hunter2]}"],
         ["container: {image: a, login: {username: a, password_env: TOKEN}}", "env: {TOKEN: hunter2}"],
+        ["container: a.sif", "mode: {kind: mpi, env: {APPTAINER_DOCKER_PASSWORD: hunter2}}"],
         ["container: a.sif", "env: {APPTAINER_DOCKER_PASSWORD: hunter2}"],
     ],
 )

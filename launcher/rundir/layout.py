@@ -65,6 +65,9 @@ class Layout:
     def monitor(self, job_id: str) -> str:
         return f"{self.monitors}/{job_id}/monitor.jsonl"
 
+    def job_home(self, job_id: str) -> str:
+        return f"{self.job_dir(job_id)}/home"
+
     def batch_script(self, token: str) -> str:
         return f"{self.path}/slurm/{token}.sbatch"
 

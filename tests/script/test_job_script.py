@@ -156,3 +156,20 @@ def test_a_script_run_by_hand_records_itself_and_respects_its_parents(project):
     project.touch("fixed")
     assert (by_hand("runs/s/scripts/a.1.sh"), by_hand("b.sh")) == (0, 0)
     assert project.states() == {"a": "done", "b": "done"}
+
+
+def test_a_lone_program_runs_without_a_second_bash_and_behaves_alike(project):
+    project.write("sub/show", '#!/bin/sh\nprintf "%s|" "$@" "$GIVEN" > ../seen\n')
+    (project.path / "sub/show").chmod(0o755)
+    project.env["BASH_FUNC_mine%%"] = "() { false; touch went_on; }"
+    stages = {
+        "program": {"run": "./show 'a  b' ${v}", "cwd": "sub", "env": {"GIVEN": "x\ny"}},
+        "function": {"run": "mine"},
+        "builtin": {"run": "ulimit -c 0"},
+        "elsewhere": {"run": "touch here", "cwd": "absent"},
+    }
+    project.sweep({"vars": {"v": "$HOME *"}, "stages": stages})
+    assert "END_OF_COMMAND" not in project.plan("--scripts")["program"]["script"]
+    project.launch()
+    assert project.states() == {"program": "done", "function": "failed", "builtin": "done", "elsewhere": "failed"}
+    assert (project.read("seen"), project.exists("went_on")) == ("a  b|$HOME *|x\ny|", False)

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 
+import psutil
 import pytest
 
 from tests.support.project import alive, hold, wait_for
@@ -157,3 +158,24 @@ def test_jobs_that_run_together_have_ports_of_their_own(project):
 def test_a_request_larger_than_the_machine_is_clamped(project):
     project.sweep(run="true", resources={"cpus": 4096, "mem": "900T"})
     assert "asks for 4096 cores" in project.succeed().stderr
+
+
+@pytest.mark.parametrize("victim", ["launcher", "worker", "script", "nobody"])
+def test_a_job_in_a_warm_shell_is_like_any_other(project, victim):
+    """It follows a very short job of its stage."""
+    run = f"echo ${{i}} $PPID >> ran; test ${{i}} != 3 || {hold()}"
+    project.sweep(over=[{"i": [0, 1, 2, 3, 4]}], run=run, retries=1)
+    launcher = project.start("executor.max_jobs=1")
+    script = psutil.Process(int(wait_for(lambda: project.lines("ran")[3:])[0].split()[1]))
+    if "worker.sh" not in " ".join(script.cmdline()):
+        pytest.skip("this machine is too busy for any job to count as short")
+    if victim == "nobody":
+        assert project.cli("cancel", "runs/s", "job_3").exit_code == 0
+    else:
+        {"launcher": launcher, "worker": script.parent(), "script": script}[victim].kill()
+    project.touch("go")
+    launcher.wait()
+    project.succeed()
+    again = victim in ("script", "nobody")
+    assert sorted(line[0] for line in project.lines("ran")) == ["0", "1", "2", *["3"] * (1 + again), "4"]
+    wait_for(lambda: not project.leftovers())

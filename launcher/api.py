@@ -97,8 +97,8 @@ def plan_sweep(
     """What `run_sweep` would do: a row for each job, with the fields of `plan --json`. Nothing is written."""
     with _as_a_command():
         target = _target(sweep, overrides, name, config_dir, multirun)
-        intent, standings, _ = driver.preview(target, _options(only, redo, changed))
-    rows = plan_view.document(intent, standings)["jobs"]
+        intent, driven, _ = driver.preview(target, _options(only, redo, changed))
+    rows = plan_view.document(intent, driven)["jobs"]
     return _frame([row | {"params": row["params"] | row["swept"], "after": list(row["after"])} for row in rows])
 
 

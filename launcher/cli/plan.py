@@ -10,14 +10,14 @@ from launcher.views.output import Output
 
 def main(arguments: Arguments, output: Output) -> int:
     target = arguments.target()
-    intent, standings, executor = preview(target, arguments.options())
+    intent, driven, executor = preview(target, arguments.options())
     history = intent.history
     scripts = (
         {job.id: intent.script(job, history.next_launch) for job in intent.may_start()} if arguments.scripts else {}
     )
     batch_scripts = executor.scripts(intent) if arguments.scripts else []
     if output.as_json:
-        document = view.document(intent, standings)
+        document = view.document(intent, driven)
         for entry in document["jobs"] if arguments.scripts else ():
             entry["script"] = scripts.get(entry["id"])
         output.document(document | ({"batch_scripts": batch_scripts} if batch_scripts else {}))

@@ -14,7 +14,7 @@ from launcher.launch.control import Message, signals_to
 from launcher.launch.intent import Intent
 from launcher.launch.lag import wait_for_late_outputs
 from launcher.launch.launch import Launch, in_the_way
-from launcher.launch.picture import Standing, picture, standings
+from launcher.launch.picture import Standing, picture
 from launcher.launch.progress import Progress, Tally
 from launcher.launch.scoreboard import results_path
 from launcher.launch.target import Target
@@ -49,7 +49,7 @@ class Outcome(NamedTuple):
 
 class Preview(NamedTuple):
     intent: Intent
-    standings: dict[str, Standing]
+    driven: bool  # by a live launcher
     executor: executors.Executor
 
 
@@ -69,7 +69,7 @@ def preview(target: Target, options: Options, *, checked: bool = True) -> Previe
             check()
         except Refusal as refusal:
             notice(f"a launch on this machine would be refused: {refusal}")
-    return Preview(intent, standings(plan.jobs, intent.verdicts, history, driven=driven), executor)
+    return Preview(intent, driven, executor)
 
 
 def drive(

@@ -10,17 +10,19 @@ from typing import Any
 import yaml
 
 from launcher.errors import Refusal
-from launcher.files.yamltree import Node
+from launcher.files.yamltree import Mapping, Node
 from launcher.plan.call import Call
 from launcher.plan.definition import Definition, environment
 from launcher.plan.ids import safe_id
-from launcher.plan.job import ALL_GPUS, THIS_LAUNCH, Job, Options, Output, Resources
+from launcher.plan.job import ALL_GPUS, THIS_LAUNCH, Job, Output, Resources
 from launcher.plan.point import Point
 from launcher.plan.slurm_options import option_text, read_options
 from launcher.plan.stage import Stage
 from launcher.sweep import convert, schema
 from launcher.sweep.compiled import digest, once
 from launcher.sweep.values import Value, label, number, text, to_data, words
+
+_NOTHING: dict[str, Any] = {}  # shared, as no mapping of a job is ever changed in place
 
 
 class Builder:
@@ -30,28 +32,40 @@ class Builder:
         self.recipe = self._definition.recipe
         node, scope, read = stage.node, stage.scope, stage.reader
         self._id = read(node, "id", convert.single, None)
-        self._env = read(node, "env", environment, dict[str, str]())
-        self._cwd = read(node, "cwd", convert.optional(convert.path), None)
-        self._config = read(node, "config", _yaml_text, None)
-        self._inputs = read(node, "inputs", _paths, tuple[str, ...]())
-        self._success = read(node, "success", convert.choice("exit_and_outputs", "outputs"), "exit_and_outputs")
-        self._retries = read(node, "retries", convert.whole(0), 0)
-        self._max_parallel = read(node, "max_parallel", convert.optional(convert.whole(1)), None)
-        self._host = read(node, "host", convert.optional(option_text), None)
-        self._slurm = read(node, "slurm", read_options, Options())
-        self._resources = self._compile_resources()
-        self._checks: dict[str, tuple[Callable[[Point], Any], ...]] = {
-            name: (
-                read(output, "min_files", convert.optional(convert.whole(0)), None),
-                read(output, "min_bytes", _byte_count, 0),
-                read(output, "local", convert.boolean, False),
-                read(output, "optional", convert.boolean, False),
-            )
-            for name, output in stage.outputs.items()
+        stored = self._definition.stored
+        converters: dict[str, Callable[[Value], Any]] = {
+            "env": environment,
+            "cwd": convert.optional(lambda value: stored(convert.path(value))),
+            "config": _yaml_text,
+            "inputs": lambda value: tuple(map(stored, _paths(value))),
+            "success": convert.choice("exit_and_outputs", "outputs"),
+            "retries": convert.whole(0),
+            "max_parallel": convert.optional(convert.whole(1)),
+            "host": convert.optional(option_text),
+            "slurm": read_options,
         }
+        # Keys that are a field of the job as they are. One that the stage leaves out costs its jobs nothing.
+        self._fields = [(key, read(node, key, converters[key], None)) for key in converters if key in stage.given]
+        self._resources = self._compile_resources()
+        self._fan_in = tuple([edge.parent.name for edge in stage.edges.values() if edge.fan_in])
+        self._checks = {name: self._compile_checks(output) for name, output in stage.outputs.items()}
         self._row = None if row_key is None else scope.compile(row_key).reader(convert.single, row_key.place)
         for name in stage.vars:  # a mistake in a var is reported even if nothing uses the var yet
             scope.compile(stage.vars[name], (node, stage.vars), name)
+
+    def _compile_checks(self, output: Mapping) -> Callable[[Point], list[Any]]:
+        read = self.stage.reader
+        readers: tuple[Callable[[Point], Any], ...] = (
+            read(output, "min_files", convert.optional(convert.whole(0)), None),
+            read(output, "min_bytes", _byte_count, 0),
+            read(output, "local", convert.boolean, False),
+            read(output, "optional", convert.boolean, False),
+        )
+
+        def checks(point: Point) -> list[Any]:
+            return [reader(point) for reader in readers]
+
+        return checks if len(output) > 1 else once(checks)
 
     def _compile_resources(self) -> Callable[[Point], Resources]:
         node, read = schema.section(self.stage.node, "resources", schema.RESOURCE_KEYS), self.stage.reader
@@ -81,8 +95,8 @@ class Builder:
 
     def job(self, point: Point, parents: list[Job], recipe: str) -> Job:
         assert point.id is not None
-        definition, cwd = self._definition, self._cwd(point)
-        stored, run = definition.stored, definition.run
+        definition = self._definition
+        run = definition.run
         container = definition.container.read(point) if definition.container else None
         job = Job(
             id=point.id,
@@ -92,27 +106,24 @@ class Builder:
             shell=isinstance(run, Call) or run.shell,
             call=run.name(point) if isinstance(run, Call) else None,
             setup=definition.setup.text(point) if definition.setup else "",
-            env=self._env(point),
-            cwd=cwd and stored(cwd),
-            config=self._config(point),
-            inputs=tuple(map(stored, self._inputs(point))),
+            env=_NOTHING,
             outputs={
-                name: Output(stored(text(definition.paths[name].read(point))), *[read(point) for read in checks])
+                name: Output(definition.stored(text(definition.paths[name].read(point))), *checks(point))
                 for name, checks in self._checks.items()
             },
-            success=self._success(point),
-            retries=self._retries(point),
             resources=self._resources(point),
-            max_parallel=self._max_parallel(point),
-            host=self._host(point),
-            slurm=self._slurm(point),
+            slurm=_NOTHING,
             container=container,
             after=tuple([parent.id for parent in parents]),
             after_any=tuple([str(parent.id) for parent, any_end in point.waits.items() if any_end]),
-            fan_in=tuple([edge.parent.name for edge in self.stage.edges.values() if edge.fan_in]),
+            fan_in=self._fan_in,
+            settings=_NOTHING,
+            swept=_NOTHING,
             recipe=recipe,
             row=self._row(point) if self._row else None,
         )
+        for key, read in self._fields:
+            setattr(job, key, read(point))
         self._check(job)
         if definition.mode and (mode := definition.mode.read(point)):
             definition.mode.check(job, mode)

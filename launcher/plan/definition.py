@@ -23,6 +23,7 @@ from launcher.sweep.values import Value, is_none, label, text, to_data
 
 _ROOT = "@root@"
 _LIMITS = ("min_files", "min_bytes", "local")
+_is_untidy = re.compile(r"(^|/)\.|//|/$|^$").search
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
@@ -56,7 +57,7 @@ class Definition:
         self._inherited: dict[tuple[Any, ...], dict[str, str]] = {}
 
     def stored(self, path: str) -> str:
-        path = os.path.normpath(path)
+        path = os.path.normpath(path) if _is_untidy(path) else str(path)
         if path.startswith(".."):
             path = os.path.normpath(os.path.join(self.root, path))
         return "." if path == self.root else path.removeprefix(self._prefix)
@@ -84,7 +85,7 @@ class Definition:
                 parts[key] = value
         for name, path in self.paths.items():
             limits = {key: label(limit.read(point)) for key, limit in self._limits[name].items()}
-            parts[f"out.{name}"] = [self.stored(text(path.read(point))), limits]
+            parts[f"out.{name}"] = [job.outputs[name].path if job else self.stored(text(path.read(point))), limits]
         return digest(_canonical(parts))
 
     def _extra(self, key: str, value: Value) -> Any:
@@ -113,6 +114,8 @@ class Definition:
 
     def lineage(self, point: Point, parents: list[Job]) -> dict[str, str]:
         """The job's settings, with its ancestors'. Jobs that have the same ones share one copy."""
+        if not self._whole.settings and not any(parent.settings for parent in parents):
+            return self._fixed_settings(None)
         own = self._settings(point, constant=False)
         # In a fan-in, the first parent of each stage speaks for the rest.
         firsts = list({parent.stage: parent for parent in reversed(parents)}.values())

@@ -68,6 +68,9 @@ class _Difference(NamedTuple):
     lost: tuple[str, ...] = ()
 
 
+_SAME = _Difference()
+
+
 class _Judge:
     def __init__(
         self,
@@ -123,13 +126,15 @@ class _Judge:
             running = last and last.live and not self.difference(job, last.bases).changed
             if source or (job.id in self.wishes.redo and not running):
                 return Verdict(Action.RUN, f"{source} is redone" if source else "--redo", redo=True, forced=True)
-        others = [self.records[name].last for name in self.rivals.get(job.id, ())]
-        owner = next((o.job for o in others if o and (o.live or o.succeeded) and o.job not in self.jobs), None)
-        if owner:
-            can_keep = not record and all(o and o.succeeded for o in others) and not self.lacks(job)
-            return self.changed(job, f"it writes an output of {owner}", Verdict(Action.ADOPT) if can_keep else None)
+        trusted = True  # its outputs are not what another job half wrote
+        if job.id in self.rivals:
+            others = [self.records[name].last for name in self.rivals[job.id]]
+            trusted = all(other and other.succeeded for other in others)
+            if owner := next((o.job for o in others if o and (o.live or o.succeeded) and o.job not in self.jobs), None):
+                can_keep = not record and trusted and not self.lacks(job)
+                return self.changed(job, f"it writes an output of {owner}", Verdict(Action.ADOPT) if can_keep else None)
         if record is None:
-            return self.unrecorded(job, all(other and other.succeeded for other in others))
+            return self.unrecorded(job, trusted)
         if last is None or not (last.live or last.succeeded):
             return Verdict(Action.RUN, last.reason if last else "its earlier work was set aside")
         difference = self.difference(job, last.bases)
@@ -191,8 +196,12 @@ class _Judge:
         return min(found, key=lambda d: (bool(d.changed), bool(d.news), bool(d.retried), bool(d.lost)))
 
     def compare(self, job: Job, basis: Basis) -> _Difference:
-        if not (job.after or basis.parents or basis.awaited):
-            return _Difference("" if basis.digest == job.digest else "its definition has changed")
+        if basis.digest == job.digest and not basis.awaited and basis.parents.keys() == set(job.after):
+            for name, attempt in basis.parents.items():
+                if self.verdicts.get(name) is not _DONE or self.records[name].success != attempt:
+                    break
+            else:  # the usual case, told quickly
+                return _SAME
         before = basis.parents.keys() | basis.awaited.keys()
         new = [parent for parent in job.after if parent not in before]
         lost = sorted(before.difference(job.after))

@@ -19,12 +19,11 @@ from launcher.script.template import array, here, template
 _CHECKPOINT_REQUEUES = 3  # as in submitit
 _SIMPLE = re.compile(r"([\w./][\w./+-]*)(?: (?:[\w@%+=:,./ -]|'[^'\n]*')*)?")
 _OF_THE_SHELL = re.compile(
-    "[.] alias bg bind break builtin caller case cd command compgen complete compopt continue coproc declare dirs disown "
-    "do done echo elif else enable esac eval exec exit export false fc fg fi for function getopts hash help history if "
-    "in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return select set shift shopt "
-    "source suspend test then time times trap true type typeset ulimit umask unalias unset until wait while".replace(
-        " ", "|"
-    )
+    "[.] alias bg bind break builtin caller case cd command compgen complete compopt continue coproc declare dirs "
+    "disown do done echo elif else enable esac eval exec exit export false fc fg fi for function getopts hash help "
+    "history if in jobs kill let local logout mapfile popd printf pushd pwd read readarray readonly return "
+    "select set shift shopt source suspend test then time times trap true type typeset "
+    "ulimit umask unalias unset until wait while".replace(" ", "|")
 )
 _TOOLS = {
     "module": 'for f in /etc/profile.d/{modules,*lmod}.sh; do type module &>/dev/null || . "$f" 2>/dev/null || :; done',
@@ -110,10 +109,11 @@ def _command(job: Job, plan: Plan, layout: Layout) -> str:
     withheld = INSIDE_ONLY if job.container else ()
     lines += [f"export {name}={quote(value)}" for name, value in job.env.items() if name not in withheld]
     if not (job.setup or job.mode or job.container) and (program := _lone_program(job.command)):
-        # It needs no second bash, unless the name turns out to be that of an exported function.
+        # It needs no second bash, and no shell at all if the name is a program's on the PATH.
         lines[0] += " || exit"
         if job.shell and "/" not in program:
-            lines.append(f"if declare -F {program} >/dev/null; then set -e -o pipefail; {job.command}; exit; fi")
+            lines.append(f"{{ ! declare -F {program} && command -v {program}; }} >/dev/null ||")
+            lines.append(f"    {{ set -e -o pipefail; {job.command}; exit; }}")
         return "_command() {\n" + "".join(f"    {line}\n" for line in [*lines, f"exec -- {job.command}"]) + "}\n"
     lines += [_with_tools(job.setup), ""] if job.setup else []
     first = ""

@@ -9,7 +9,7 @@ from typing import Any
 from launcher.errors import count
 from launcher.files.text import shown
 from launcher.launch.intent import Intent
-from launcher.launch.picture import Standing
+from launcher.launch.picture import standings
 from launcher.plan.job import THIS_LAUNCH, Job, set_fields
 from launcher.plan.verdict import Action
 from launcher.views.text import columns, printable
@@ -25,7 +25,8 @@ _HEADINGS = {
 }
 
 
-def document(intent: Intent, standings: dict[str, Standing]) -> dict[str, Any]:
+def document(intent: Intent, driven: bool) -> dict[str, Any]:
+    found = standings(intent.plan.jobs, intent.verdicts, intent.history, driven=driven)
     jobs = [
         {
             "id": name,
@@ -37,7 +38,7 @@ def document(intent: Intent, standings: dict[str, Standing]) -> dict[str, Any]:
             **({"container": set_fields(job.container)} if job.container else {}),
             "after": job.after,
             "outputs": {key: intent.plan.path(output.path) for key, output in job.outputs.items()},
-            "state": standings[name].state,
+            "state": found[name].state,
             "action": intent.verdicts[name].action.value,
             "reason": intent.verdicts[name].reason or None,
         }

@@ -10,6 +10,7 @@ from launcher.errors import Refusal, count, listing, notice
 from launcher.files.text import shown
 from launcher.launch.lag import lacking
 from launcher.plan.job import Job, Plan
+from launcher.plan.order import kept_in_order
 from launcher.plan.selection import select, with_ancestors
 from launcher.plan.verdict import Action, Verdict, Wishes, decide
 from launcher.rundir import snapshot
@@ -28,6 +29,8 @@ class Intent:
         self.done: dict[str, int] = {}  # the successful attempt of each job that is done
         self.snapshot: dict[str, str] = {}
         self.number_attempts()
+        if (ordered := kept_in_order(plan, self.first_attempts)) is not plan:
+            self.plan, self.selected = ordered, {name: ordered.jobs[name] for name in self.selected}
 
     def number_attempts(self) -> None:
         for name in self.selected:

@@ -129,8 +129,8 @@ class Launch:
             "job": job.id,
             "digest": job.digest,
             "outline": job.outline,
-            "parents": {name: intent.done[name] for name in job.after if name in intent.done},
-            "awaited": {name: intent.first_attempts[name] - 1 for name in job.after if name not in intent.done},
+            "parents": {name: intent.done[name] for name in job.sources if name in intent.done},
+            "awaited": {name: intent.first_attempts[name] - 1 for name in job.sources if name not in intent.done},
         }
 
     def stays_done(self, job: Job) -> bool:

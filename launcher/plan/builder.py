@@ -15,7 +15,7 @@ from launcher.plan.call import Call
 from launcher.plan.definition import Definition, environment
 from launcher.plan.ids import safe_id
 from launcher.plan.job import ALL_GPUS, THIS_LAUNCH, Job, Output, Resources
-from launcher.plan.point import Point
+from launcher.plan.point import ORDER_ONLY, Point
 from launcher.plan.slurm_options import option_text, read_options
 from launcher.plan.stage import Stage
 from launcher.sweep import convert, schema
@@ -122,6 +122,9 @@ class Builder:
             recipe=recipe,
             row=self._row(point) if self._row else None,
         )
+        if job.after_any:
+            job.after_order = tuple([str(parent.id) for parent, wish in point.waits.items() if wish == ORDER_ONLY])
+            parents = [parent for parent, wish in zip(parents, point.waits.values(), strict=True) if wish != ORDER_ONLY]
         for key, read in self._fields:
             setattr(job, key, read(point))
         self._check(job)

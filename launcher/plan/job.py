@@ -93,6 +93,7 @@ class Job:
 
     after: tuple[str, ...] = ()  # ids of the parents
     after_any: tuple[str, ...] = ()  # those of them that need only have ended
+    after_order: tuple[str, ...] = ()  # those of these that only go first, and have no part in its work
     fan_in: tuple[str, ...] = ()  # stages of which it takes however many jobs there are
 
     fingerprint: str = ""  # of the definition and, through theirs, of all ancestors
@@ -105,6 +106,14 @@ class Job:
     row: str | None = None  # `results.key`, filled in
     swept: dict[str, str] = field(default_factory=dict)  # the values of a multirun's overrides that it is for
 
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The parents that its work is made from."""
+        if not self.after_order:
+            return self.after
+        earlier = set(self.after_order)
+        return tuple(parent for parent in self.after if parent not in earlier)
+
 
 class ResultsSpec(NamedTuple):
     sources: tuple[tuple[str, str], ...]  # (stage, output)
@@ -112,6 +121,7 @@ class ResultsSpec(NamedTuple):
     across: tuple[str, ...]
     file: str  # relative to the run directory, or absolute
     best: dict[str, str] | None = None  # column -> "min" or "max"
+    reduce: dict[str, str] | None = None  # column, or a glob on columns -> what becomes of its ranks' values
 
 
 @dataclass

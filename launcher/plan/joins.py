@@ -8,7 +8,7 @@ from functools import cached_property
 
 from launcher.errors import Refusal
 from launcher.plan.axes import Axes, about
-from launcher.plan.point import Point
+from launcher.plan.point import ANY_END, ORDER_ONLY, SUCCESS, Point
 from launcher.plan.stage import Edge, Stage
 from launcher.sweep import convert
 from launcher.sweep.values import Value, label, number
@@ -105,6 +105,7 @@ class _Joiner:
     def _finder(self, stage: Stage, edge: Edge) -> Callable[[Point], list[Point]]:
         index = _Index(self.points[edge.parent], edge.bound)
         optional, tolerant = _flag(stage, edge, "optional"), _flag(stage, edge, "any")
+        order_only = _flag(stage, edge, "order_only")
         at = {axis: stage.reader(edge.at, axis, lambda value: value, None) for axis in edge.at}
 
         def options(position: int, value: Value) -> list[str]:
@@ -135,9 +136,9 @@ class _Joiner:
                     f"the sweep has more than {MAX_EDGES:,} dependencies. Put a stage with no axes in between.",
                     edge.place,
                 )
-            any_end = tolerant(point)
+            wish = ORDER_ONLY if order_only(point) else ANY_END if tolerant(point) else SUCCESS
             for parent in parents:
-                point.waits[parent] = any_end and point.waits.get(parent, True)
+                point.waits[parent] = min(wish, point.waits.get(parent, wish))
             return parents
 
         return find
@@ -188,11 +189,11 @@ def _pass_over_dropped(point: Point) -> None:
             passed.update(parents)
         elif not point.links[alias]:
             point.dropped = True
-    waits: dict[Point, bool] = {}
-    for parent, any_end in point.waits.items():
+    waits: dict[Point, int] = {}
+    for parent, wish in point.waits.items():
         if not parent.dropped:
-            waits[parent] = any_end and waits.get(parent, True)
+            waits[parent] = min(wish, waits.get(parent, wish))
         elif point.dropped or parent in passed:
             for ancestor, theirs in parent.waits.items():
-                waits[ancestor] = (any_end or theirs) and waits.get(ancestor, True)
+                waits[ancestor] = min(max(wish, theirs), waits.get(ancestor, ORDER_ONLY))
     point.waits = waits

@@ -108,6 +108,7 @@ class Planner:
             tuple(dict.fromkeys(axis for spec in specs for axis in spec.across)),
             specs[0].file,
             {column: way for spec in specs for column, way in (spec.best or {}).items()},
+            {column: way for spec in specs for column, way in (spec.reduce or {}).items()},
         )
 
 

@@ -9,6 +9,9 @@ from launcher.sweep.values import Value
 if TYPE_CHECKING:
     from launcher.plan.stage import Stage
 
+# What a job wants of a parent, from the most to the least.
+SUCCESS, ANY_END, ORDER_ONLY = range(3)
+
 
 class Point:
     """Templates are read at a point. A fingerprint is read at a twin of it, which is not `real`: there
@@ -24,7 +27,7 @@ class Point:
         self.axes = axes
         self.params = params
         self.links: dict[str, list[Point]] | None = None  # by their name under `parent`; None before the join
-        self.waits: dict[Point, bool] = {}  # every parent, and whether any end of it will do
+        self.waits: dict[Point, int] = {}  # every parent, and what it wants of it
         self.id: str | None = None
         self.memo: dict[object, Value] = {}
         self.dropped = False

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import fnmatch
+
 from launcher.errors import Refusal, suggest
-from launcher.files.yamltree import Items, Node
+from launcher.files.yamltree import Items, Mapping, Node, is_null
 from launcher.plan.job import ResultsSpec
 from launcher.plan.stage import Stage
+from launcher.results.reduction import OPERATIONS, PER_RANK
 from launcher.rundir.layout import is_own_name
 from launcher.sweep import convert, schema
 from launcher.sweep.study import Study
@@ -55,5 +58,26 @@ def read(study: Study, stages: dict[str, Stage]) -> tuple[ResultsSpec | None, di
         if metrics and column not in metrics:
             raise Refusal(f'no metric is named "{column}". {suggest(column, metrics)}', way.place)
         best[column] = study.scope.value(way, convert.choice("min", "max"))
-    spec = ResultsSpec(tuple(dict.fromkeys(sources)), metrics, tuple(dict.fromkeys(map(text, across))), file, best)
+    reduce = _reduce(study, schema.given(node, "reduce"), metrics)
+    spec = ResultsSpec(
+        tuple(dict.fromkeys(sources)), metrics, tuple(dict.fromkeys(map(text, across))), file, best, reduce
+    )
     return spec, {} if key is None else {stage: key for stage, _ in sources}
+
+
+def _reduce(study: Study, node: Node | None, metrics: dict[str, str]) -> dict[str, str]:
+    def operation(way: Node) -> str:
+        if isinstance(way, Items | Mapping):
+            raise Refusal(
+                "this takes one reduction, or one for each metric: avg, or {loss: avg, time: max}.", way.place
+            )
+        if way.text == "mean":
+            raise Refusal('"mean" is not one of the choices. Write "avg".', way.place)
+        return PER_RANK if is_null(way) else study.scope.value(way, convert.choice(*OPERATIONS, PER_RANK))
+
+    if not isinstance(node, Mapping):
+        return {} if node is None else {"*": operation(node)}
+    for column, way in node.items():
+        if metrics and column not in metrics and not fnmatch.filter(metrics, column):
+            raise Refusal(f'no metric is named "{column}". {suggest(column, metrics)}', way.place)
+    return {column: operation(way) for column, way in node.items()}

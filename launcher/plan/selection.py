@@ -27,5 +27,5 @@ def with_ancestors(jobs: Mapping[str, Job], chosen: set[str]) -> set[str]:
     found = set(chosen)
     for job in reversed(list(jobs.values())):
         if job.id in found:
-            found.update(job.after)
+            found.update(job.sources)
     return found

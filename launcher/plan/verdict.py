@@ -102,9 +102,9 @@ class _Judge:
         for job in reversed(list(self.jobs.values())):
             if job.id in self.holes and (job.id in wanted or job.id not in parents):
                 self.needed.add(job.id)
-            parents.update(job.after)
+            parents.update(job.sources)
             if self.wishes.wants(job.id) and (job.id in self.needed or self.verdicts[job.id].action is Action.RUN):
-                wanted.update(job.after)
+                wanted.update(job.sources)
         return len(self.needed) > before
 
     def moving(self, name: str) -> bool:
@@ -118,7 +118,7 @@ class _Judge:
         record = None if record and record.blank else record
         last = record.last if record else None
         source = None
-        for parent in job.after:
+        for parent in job.sources:
             if parent in self.stirred or self.moving(parent):
                 self.stirred.add(job.id)
                 source = source or (parent if self.verdicts[parent].forced else None)
@@ -196,21 +196,21 @@ class _Judge:
         return min(found, key=lambda d: (bool(d.changed), bool(d.news), bool(d.retried), bool(d.lost)))
 
     def compare(self, job: Job, basis: Basis) -> _Difference:
-        if basis.digest == job.digest and not basis.awaited and basis.parents.keys() == set(job.after):
+        if basis.digest == job.digest and not basis.awaited and basis.parents.keys() == set(job.sources):
             for name, attempt in basis.parents.items():
                 if self.verdicts.get(name) is not _DONE or self.records[name].success != attempt:
                     break
             else:  # the usual case, told quickly
                 return _SAME
         before = basis.parents.keys() | basis.awaited.keys()
-        new = [parent for parent in job.after if parent not in before]
-        lost = sorted(before.difference(job.after))
+        new = [parent for parent in job.sources if parent not in before]
+        lost = sorted(before.difference(job.sources))
         if basis.digest != job.digest and not ((new or lost) and job.outline and basis.outline == job.outline):
             return _Difference("its definition has changed")
         if (new and lost) or not all(self.is_fan_in(job, parent) for parent in (*new, *lost)):
             return _Difference(f"its parents have changed ({listing([*new, *lost], 3)})")
         retried: list[str] = []
-        for parent in job.after:
+        for parent in job.sources:
             record = self.records.get(parent)
             now = record.success if record else None
             if parent in basis.awaited:

@@ -7,6 +7,7 @@ import re
 
 from launcher.errors import Place, Refusal, suggest
 from launcher.results.readers import Number, as_number
+from launcher.results.reduction import metric_of
 from launcher.results.table import Row, Table
 
 _LOWER_IS_BETTER = re.compile(
@@ -19,7 +20,11 @@ def direction(table: Table, column: str) -> str:
     """ "min" or "max": as the sweep says, or else as the metric's name suggests."""
     metric = table.pivoted.get(column, column)
     words = re.findall(r"[a-z0-9]+", metric.lower())
-    return table.best.get(metric) or ("min" if any(map(_LOWER_IS_BETTER.fullmatch, words)) else "max")
+    return (
+        table.best.get(metric)
+        or table.best.get(metric_of(metric))
+        or ("min" if any(map(_LOWER_IS_BETTER.fullmatch, words)) else "max")
+    )
 
 
 def _mean(row: Row, column: str) -> Number | None:

@@ -16,6 +16,7 @@ from launcher.plan.job import Job, ResultsSpec
 from launcher.results.groups import Group, group, point
 from launcher.results.problems import Problems
 from launcher.results.readers import Number
+from launcher.results.reduction import metric_of
 from launcher.results.values import Reader, Values, unused
 
 if TYPE_CHECKING:
@@ -122,9 +123,10 @@ class Collector:
         groups, columns = group(jobs, done, across)
 
         found = dict.fromkeys(name for own in values.values() for name in own)
-        # A metric that several outputs hold is found only as OUTPUT.METRIC.
+        # A metric that several outputs hold is found only as OUTPUT.METRIC, and one kept per rank as METRIC:RANK.
         outputs = {output for _, output in self.spec.sources}
-        wanted = [m for m in self.spec.metrics if m in found or not any(f"{o}.{m}" in found for o in outputs)]
+        renamed = {metric_of(name) for name in found}
+        wanted = [m for m in self.spec.metrics if m in found or renamed.isdisjoint([m, *(f"{o}.{m}" for o in outputs)])]
         unit = None if not across else f"{across[0]}s" if len(across) == 1 else "runs"
         metrics, taken = _metric_names(dict.fromkeys([*wanted, *found]), unit)
         key, missing = unused("key", taken, "_"), unused("missing", taken, "_")
@@ -145,7 +147,7 @@ class Collector:
             if not self.spec.metrics:
                 self._note_gaps(row, read, names, problems)
             by_job = zip(*(summary.values for summary in summaries.values()), strict=True)
-            whole = {name for name, own in zip(read, by_job, strict=False) if None not in own}
+            whole = {name for name, own in zip(read, by_job, strict=False) if None not in own} - self._reader.partial
             met = {point(job, across) for job in row.done}
             lacking = [point(job, across) for job in row.done if job.id not in whole]
             lacking += dict.fromkeys(at for job in row.waiting if (at := point(job, across)) not in met)

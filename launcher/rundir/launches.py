@@ -59,7 +59,12 @@ def read_launch(layout: Layout, number: int) -> StoredLaunch | None:
         if results:
             sources = tuple((stage, output) for stage, output in results["sources"])
             results = ResultsSpec(
-                sources, results["metrics"], tuple(results["across"]), results["file"], results.get("best")
+                sources,
+                results["metrics"],
+                tuple(results["across"]),
+                results["file"],
+                results.get("best"),
+                results.get("reduce"),
             )
         request["directory"] = _moved(request["directory"], data["run_dir"], layout.path)
         return StoredLaunch(
@@ -103,7 +108,7 @@ def _job_data(job: Job) -> dict[str, Any]:
 
 
 def _job(data: dict[str, Any]) -> Job:
-    for name in ("inputs", "after", "after_any", "fan_in"):
+    for name in ("inputs", "after", "after_any", "after_order", "fan_in"):
         if name in data:
             data[name] = tuple(data[name])
     if "outputs" in data:

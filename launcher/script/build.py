@@ -50,11 +50,11 @@ def job_script(
     any_end = set(job.after_any)
     awaited = [
         f"{parent} {first_attempts[parent]} {'any' if parent in any_end else 'success'}"
-        for parent in job.after
+        for parent in job.sources
         if parent in first_attempts
     ]
     finished = ",".join(
-        f'"{parent}":{done.get(parent, "null")}' for parent in job.after if parent not in first_attempts
+        f'"{parent}":{done.get(parent, "null")}' for parent in job.sources if parent not in first_attempts
     )
     config = [] if job.config is None else [quote(layout.job_config(job.id)), quote(job.config)]
     head, body = template("job.sh")

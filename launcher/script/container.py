@@ -36,7 +36,7 @@ def around_role(job: Job, container: Container, plan: Plan, layout: Layout) -> s
 
 def _script(job: Job, container: Container, plan: Plan, layout: Layout, command: str) -> str:
     outputs = [plan.path(output.path) for output in job.outputs.values()]
-    inherited = [plan.path(output.path) for parent in job.after for output in plan.jobs[parent].outputs.values()]
+    inherited = [plan.path(output.path) for parent in job.sources for output in plan.jobs[parent].outputs.values()]
     # A program may replace a file by renaming another, which a mount of the file itself would not allow.
     writes = [plan.root, layout.job_dir(job.id), *map(os.path.dirname, outputs), *outputs]
     reads = [*map(plan.path, job.inputs), *map(os.path.dirname, inherited), *inherited]

@@ -18,9 +18,9 @@ RESOURCE_KEYS = ("gpus", "cpus", "mem", "time", "nodes", "cpu_ok", "gpu_type", "
 MODE_KEYS = ("kind", "procs", "parallel", "prefix", "mca", "env")
 CONTAINER_KEYS = ("image", "runtime", "mounts", "args", "pass_env", "login")
 LOGIN_KEYS = ("username", "password_env")
-AFTER_KEYS = ("stage", "at", "as", "any", "all", "optional", "default")
+AFTER_KEYS = ("stage", "at", "as", "any", "all", "optional", "default", "order_only")
 OUTPUT_KEYS = ("path", "min_files", "min_bytes", "local", "optional")
-RESULTS_KEYS = ("from", "metrics", "across", "key", "file", "best")
+RESULTS_KEYS = ("from", "metrics", "across", "key", "file", "best", "reduce")
 
 NO_PASSWORD = "Export the password in your shell, and write login: {username: NAME, password_env: VARIABLE}."
 _SHORT_FORMS = {"mode": "kind", "container": "image"}  # `mode: x` is `mode: {kind: x}`

@@ -126,7 +126,7 @@ def run_sweep(
     with _as_a_command():
         target = _target(sweep, overrides, name, config_dir, multirun)
         output = Output(people=io.StringIO() if quiet else None)
-        if not wait and executor_kind(target.studies[0]) == "local":
+        if not wait and executor_kind(target.studies[0]) in ("local", "ssh"):
             detach(target, options, output, 'changed="{}"')
         elif not driver.drive(target, options, output, refuse_changes('changed="{}"')).finished:
             raise KeyboardInterrupt

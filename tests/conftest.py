@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.cluster import Cluster, require_slurm
+from tests.support.hosts import Hosts
 from tests.support.project import Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -17,6 +18,13 @@ settings.load_profile("seeded")
 def project(tmp_path):
     with Project(tmp_path / "project") as project:
         yield project
+
+
+@pytest.fixture
+def hosts(project, tmp_path):
+    """SSH hosts on loopback: call `hosts.add` for each, and launch with `*hosts.overrides`."""
+    with Hosts(project, tmp_path / "hosts") as hosts:
+        yield hosts
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,7 @@ import pytest
 from launcher.cli import arguments
 from launcher.executors.local import settings
 from launcher.executors.slurm import settings as slurm_settings
+from launcher.executors.ssh import settings as ssh_settings
 from launcher.launch.picture import STATES
 from launcher.plan.job import Job, Output, Resources
 from launcher.sweep import calc, resolvers, schema
@@ -122,6 +123,7 @@ REFERENCE = {
     "results keys": ("results", schema.RESULTS_KEYS),
     "executor keys": ("local", settings._KEYS),
     "profile keys": ("slurm", [*slurm_settings._KEYS, *slurm_settings._TYPE_KEYS]),
+    "ssh keys": ("ssh", ssh_settings.KEYS),
     "states": ("command-line", STATES),
     "verbs": ("command-line", arguments.VERBS),
     "flags": ("command-line", arguments.flags()),

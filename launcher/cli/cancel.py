@@ -28,7 +28,7 @@ def main(arguments: Arguments, output: Output) -> int:
     jobs = known_jobs(plan, history)
     chosen = select(jobs, arguments.only, "--only") if arguments.only else set(jobs)
     live = {name: last.number for name in jobs if name in chosen and (last := history.last(name)) and last.live}
-    orphaned = [attempt.job for attempt in history.unsettled() if attempt.job in chosen]
+    orphaned = [attempt.job for attempt in history.unsettled() if attempt.job in chosen and not attempt.placement]
     upcoming = set(history.latest.ids).difference(history.latest.left_out) if driver else set()
     standings = picture(plan, history, driven=bool(driver), adopt=False)
     names = [n for n in jobs if n in live or (n in chosen and n in upcoming and standings[n].state == "pending")]
@@ -48,7 +48,11 @@ def main(arguments: Arguments, output: Output) -> int:
             break
         time.sleep(1 if history.batches else 0.05)
 
-    cancelled = [name for name in names if name not in left and not (name in live and history.succeeded(name))]
+    unfetched = [attempt.job for attempt in history.live_on_hosts() if attempt.unfetched and attempt.job in chosen]
+    spared = {*left, *unfetched, *filter(history.succeeded, live)}
+    cancelled = [name for name in names if name not in spared]
+    if unfetched:
+        notice(f"{listing(unfetched)} had already finished on its host. The next launch fetches the outputs.")
     if orphaned:
         notice(f"{listing(orphaned)} had vanished; any processes that were left of it have been ended.")
     if left:

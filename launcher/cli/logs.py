@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from launcher.cli.arguments import Arguments
 from launcher.errors import Refusal, listing, notice
+from launcher.executors import fetch_logs
 from launcher.launch.picture import known_jobs, picture
 from launcher.launch.target import Target
 from launcher.plan.job import Job
@@ -34,6 +35,8 @@ def main(arguments: Arguments, output: Output) -> int:
     chosen = exact or (select(jobs, arguments.only, "logs") if arguments.only else set(jobs))
     paths = {name: history.layout.log(name) for name in jobs if name in chosen}
     ranked = [job for name in paths if (job := jobs[name]).mode and job.mode.kind == "ranks"]
+    for problem in fetch_logs(history, chosen):
+        notice(f"{problem}. The log is as it was last fetched.")
     if output.as_json:
         if arguments.follow:
             raise Refusal("--json prints one object, so it cannot follow a log. Drop one of the two flags.")
@@ -44,13 +47,15 @@ def main(arguments: Arguments, output: Output) -> int:
         return 0
     printer = _Printer(paths, ranked, history.layout)
     printer.print_news()
-    look_at = 0.0
+    look_at, patience = 0.0, 3 if history.has_placements else 20  # a look also fetches from SSH hosts
     while arguments.follow:
         if time.monotonic() >= look_at:
             began = time.monotonic()
             if not _any_unfinished(target, chosen):
                 break
-            look_at = time.monotonic() + 20 * (time.monotonic() - began)  # a large run directory is read less often
+            look_at = time.monotonic() + patience * (
+                time.monotonic() - began
+            )  # a large run directory is read less often
         time.sleep(_FOLLOW_S)
         printer.print_news()
     printer.print_news()
@@ -76,8 +81,10 @@ def _rank_logs(job: Job, layout: Layout) -> Iterator[tuple[int, str]]:
 def _any_unfinished(target: Target, names: set[str]) -> bool:
     driven = holder(target.layout).process is not None
     history = target.history()
+    fetch_logs(history, names)
     standings = picture(history.stored_plan(), history, driven=driven, adopt=False)
-    states = {standings[name].state for name in names if name in standings}
+    waiting = {attempt.job for attempt in history.live_on_hosts() if attempt.unfetched}  # their logs are whole
+    states = {standings[name].state for name in names if name in standings and name not in waiting}
     return bool(states & {"running", "queued"}) or (driven and "pending" in states)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Protocol
 
+from launcher.errors import Refusal, listing
 from launcher.executors.local import processes
 from launcher.rundir.history import History, read_history
 from launcher.rundir.layout import Layout
@@ -31,7 +32,7 @@ class Executor(Protocol):
 def executor_kind(study: Study) -> str:
     from launcher.sweep import convert
 
-    return _section(study).read("kind", convert.choice("local", "slurm", "submitit")) or "local"
+    return _section(study).read("kind", convert.choice("local", "slurm", "submitit", "ssh")) or "local"
 
 
 def _section(study: Study) -> Section:
@@ -47,10 +48,35 @@ def executor_for(study: Study) -> Executor:
         from launcher.executors.local.settings import read_settings
 
         return LocalExecutor(read_settings(section))
+    if kind == "ssh":
+        from launcher.executors.ssh import executor, settings
+
+        return executor.SshExecutor(settings.read_settings(section, study.directory))
     from launcher.executors.slurm.executor import SlurmExecutor
     from launcher.executors.slurm.settings import Settings
 
     return SlurmExecutor(Settings(section, kind), study.name, study.directory)
+
+
+def hosts_of(study: Study, group: str) -> list[str]:
+    """What `${hosts:GROUP}` gives."""
+    if (kind := executor_kind(study)) == "local":
+        return ["localhost"]
+    if kind != "ssh":
+        raise Refusal("only executor=ssh has an inventory. Use that, or list the nodes' names here.")
+    from launcher.executors.ssh.settings import inventory_of
+
+    return inventory_of(_section(study), study.directory).members(group)
+
+
+def refuse_jobs_on_hosts(intent: Intent) -> None:
+    """For the executors that cannot fetch what such a job makes."""
+    live = [attempt for attempt in intent.history.live_on_hosts() if attempt.job in intent.first_attempts]
+    if names := [attempt.job for attempt in live if intent.first_attempts[attempt.job] == attempt.number]:
+        raise Refusal(
+            f"{listing(names)} went to an SSH host, and has not been fetched from there. Launch with executor=ssh "
+            "to see it through, or cancel it."
+        )
 
 
 # A run directory may hold jobs of any executor, whichever is chosen now.
@@ -60,6 +86,10 @@ def current_history(layout: Layout) -> History:
     """The run directory, with each job that has no recorded end checked against the machine or the queue."""
     history = read_history(layout)
     refresh_local(history)
+    if history.has_placements:
+        from launcher.executors.ssh import survey as hosts
+
+        hosts.survey(history)
     if history.batches:
         from launcher.executors.slurm.survey import survey
 
@@ -78,16 +108,29 @@ def refresh_local(history: History) -> None:
 def stop(history: History, names: Collection[str]) -> list[str]:
     """End these jobs, and any processes that they left. Returns those that could not be ended from here."""
     names = set(names)
-    attempts = [a for a in (*history.live_outside_slurm(), *history.unsettled()) if a.job in names]
+    attempts = [a for a in (*history.live_outside_slurm(), *history.unsettled()) if a.job in names and not a.placement]
     processes.stop([attempt.process for attempt in attempts if attempt.process])
     for attempt in attempts:
         if attempt.live:
             history.cancelled_attempts.setdefault((attempt.job, attempt.number), False)
     refresh_local(history)
     left = [attempt.job for attempt in history.live_outside_slurm() if attempt.job in names]
+    if history.has_placements:
+        from launcher.executors.ssh import survey as hosts
+
+        left += hosts.stop(history, names)
     if history.batches:
         from launcher.executors.slurm.survey import cancel, open_tickets
 
         cancel(history, names)
         left += [name for name in open_tickets(history) if name in names]
     return left
+
+
+def fetch_logs(history: History, names: Collection[str]) -> list[str]:
+    """Bring these jobs' logs up to date from their SSH hosts. Returns what stood in the way."""
+    if not history.has_placements:
+        return []
+    from launcher.executors.ssh import survey as hosts
+
+    return hosts.fetch_logs(history, names)

@@ -145,7 +145,7 @@ def _run(launch: Launch, executor: executors.Executor, output: Output, show_resu
             print_table(table, output.people)
         output.say(printable(f"results: {shown(results_path(plan, history))}"))
     output.say(status.ending(ours, history))
-    if in_queue and finished:
+    if in_queue and finished and history.batches:
         output.say(
             printable(f"Slurm runs them by itself. To follow them: launcher status {quote(shown(launch.layout.path))}")
         )

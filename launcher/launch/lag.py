@@ -14,7 +14,7 @@ from launcher.rundir.layout import LAG_S
 
 def _may_be_late(job: Job, history: History) -> bool:
     last = history.last(job.id)
-    if not (last and last.succeeded and last.ended and last.process):
+    if not (last and last.succeeded and last.ended and last.process) or (last.placement and last.placement.fetch):
         return False
     return (last.on_slurm or not last.process.is_here()) and abs(time.time() - last.ended) < LAG_S
 

@@ -45,6 +45,7 @@ class Expansion:
         places = {"snapshot": self._study.sweep.get("snapshot", self._study.sweep).place}
         for name, stage in self.stages.items():
             places[f"{name}.inputs"] = stage.given.get("inputs", stage.node).place
+            places[f"{name}.host"] = stage.given.get("host", stage.node).place
             places[f"{name}.resources"] = stage.given.get("resources", stage.node).place
             places[f"{name}.gpus"] = schema.section(stage.node, "resources").get("gpus", stage.node).place
         return places

@@ -89,7 +89,7 @@ class Multirun:
                     os.makedirs(layout.job_dir(job.id), exist_ok=True)
                     files.write(f"{layout.job_dir(job.id)}/{files.CALL}", self._program.call(job.config, job.overrides))
 
-        if not options.wait and executor_kind(target.studies[0]) == "local":
+        if not options.wait and executor_kind(target.studies[0]) in ("local", "ssh"):
             if not holder(layout).process:  # else the launch is refused, and that launcher's jobs must stay as they are
                 layout.create()
                 write_calls(preview(target, options, checked=False).intent)

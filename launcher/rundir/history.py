@@ -9,7 +9,7 @@ from launcher.plan.job import Job, Plan
 from launcher.rundir.cancels import read_cancels
 from launcher.rundir.launches import StoredLaunch, launch_numbers, read_journal, read_launch
 from launcher.rundir.layout import Layout, names_in
-from launcher.rundir.records import ADOPTION, Attempt, Basis, Record, read_attempt
+from launcher.rundir.records import ADOPTION, Attempt, Basis, Record, read_attempt, read_placed
 from launcher.rundir.tickets import Batch, Ticket
 
 _NO_END = "its Slurm job ended, and left no record of how"
@@ -27,6 +27,7 @@ class History:
     cancel_names: set[str] = field(default_factory=set)
     cancelled_attempts: dict[tuple[str, int], bool] = field(default_factory=dict)  # true if by force
     batches: dict[str, Batch] = field(default_factory=dict)
+    has_placements: bool = False  # some attempt was sent to an SSH host
     unsure: str | None = None  # why Slurm could not be asked about jobs that may be in its queue
 
     def recorded_jobs(self) -> dict[str, Job]:
@@ -41,7 +42,13 @@ class History:
 
     def live_outside_slurm(self) -> list[Attempt]:
         attempts = (attempt for record in self.records.values() for attempt in record.attempts.values())
-        return [attempt for attempt in attempts if attempt.outcome is None and not attempt.on_slurm]
+        return [
+            attempt for attempt in attempts if attempt.outcome is None and not (attempt.on_slurm or attempt.placement)
+        ]
+
+    def live_on_hosts(self) -> list[Attempt]:
+        lasts = (record.last for record in self.records.values()) if self.has_placements else ()
+        return [last for last in lasts if last and last.placement and last.live]
 
     def unsettled(self) -> list[Attempt]:
         return [a for record in self.records.values() for a in record.attempts.values() if not a.settled]
@@ -74,6 +81,7 @@ class History:
         record = self.record(attempt.job)
         attempt.bases[1:] = [basis for launch, basis in record.kept if launch == attempt.launch and attempt.bases]
         record.attempts[attempt.number] = attempt
+        self.has_placements |= attempt.placement is not None
 
     def leave(self, job_id: str, state: str) -> None:
         """The job is no longer in Slurm's queue. `state` is how it ended there, if that is known."""
@@ -147,6 +155,8 @@ def read_history(layout: Layout) -> History:
         return history
     # Attempts and journals come first, so that the plan which defines their jobs is sure to be seen.
     attempt_names = names_in(layout.attempts)
+    placed = {name.removesuffix(".json") for name in names_in(layout.placements) if name.endswith(".json")}
+    attempt_names += placed.difference(attempt_names)
     numbers = launch_numbers(layout)
     journals = {number: read_journal(layout, number) for number in numbers}
     history.next_launch = max(numbers, default=0) + 1
@@ -158,7 +168,8 @@ def read_history(layout: Layout) -> History:
     split = (name.rpartition(".") for name in attempt_names)
     found = [(int(number), job_id) for job_id, _, number in split if number.isdecimal() and job_id in history.jobs]
     for number, job_id in sorted(found):
-        if attempt := read_attempt(layout, job_id, number):
+        read = read_placed if placed and f"{job_id}.{number}" in placed else read_attempt
+        if attempt := read(layout, job_id, number):
             history.add(attempt)
     for name, cancel in read_cancels(layout).items():
         history.cancel_names.add(name)

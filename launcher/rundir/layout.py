@@ -16,7 +16,7 @@ LAG_S = 60  # how late a shared file system may show what another machine wrote
 
 _FORMAT_FILE = "format.json"
 _FOLDERS = ("attempts", "cancels", "jobs", "launches", "locks", "logs", "scripts")
-_OWN_NAMES = (_FORMAT_FILE, "status.md", "slurm", "snapshots", "submitit", *_FOLDERS)
+_OWN_NAMES = (_FORMAT_FILE, "status.md", "slurm", "snapshots", "ssh", "submitit", *_FOLDERS)
 
 
 def is_own_name(path: str) -> bool:
@@ -35,6 +35,7 @@ class Layout:
         self.cancels = f"{path}/cancels"
         self.launches = f"{path}/launches"
         self.locks = f"{path}/locks"
+        self.placements = f"{path}/ssh"
         self.submitit = f"{path}/submitit"
         self.array_log = f"{path}/slurm/arrays.log"
         self.events = f"{path}/status.md"
@@ -50,6 +51,9 @@ class Layout:
 
     def attempt(self, job_id: str, number: int) -> str:
         return f"{self.attempts}/{job_id}.{number}"
+
+    def placement(self, job_id: str, number: int) -> str:
+        return f"{self.placements}/{job_id}.{number}.json"
 
     def job_dir(self, job_id: str) -> str:
         return f"{self.path}/jobs/{job_id}"

@@ -6,12 +6,15 @@ import itertools
 import json
 import os
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from launcher.plan.job import Job
 from launcher.rundir.layout import Layout
 from launcher.rundir.process import Process
 from launcher.rundir.tickets import Ticket
+
+if TYPE_CHECKING:
+    from launcher.rundir.placements import Placement
 
 ADOPTION = 0  # the number of the attempt that stands for outputs made without the launcher
 
@@ -49,6 +52,8 @@ class Attempt:
     queued: bool = False  # it stands for a job that waits in Slurm's queue
     allocation: str | None = None  # the Slurm job inside which a local executor ran it
     user: int = 0
+    placement: Placement | None = None  # the SSH hosts that it was sent to
+    unfetched: bool = False  # it has succeeded there, and counts as live until its outputs are here
 
     @property
     def live(self) -> bool:
@@ -140,6 +145,10 @@ def read_lines(path: str) -> list[dict[str, Any]]:
             data += chunk
     finally:
         os.close(descriptor)
+    return whole_lines(data)
+
+
+def whole_lines(data: bytes) -> list[dict[str, Any]]:
     entries = []
     for line in data.decode(errors="replace").split("\n")[:-1]:
         try:
@@ -156,6 +165,10 @@ def read_attempt(layout: Layout, job_id: str, number: int) -> Attempt | None:
         entries = read_lines(layout.attempt(job_id, number))
     except FileNotFoundError:
         return None
+    return attempt_of(job_id, number, entries)
+
+
+def attempt_of(job_id: str, number: int, entries: list[dict[str, Any]]) -> Attempt:
     attempt = Attempt(job_id, number)
     for entry in entries:
         if entry.get("event") == "start":
@@ -168,6 +181,26 @@ def read_attempt(layout: Layout, job_id: str, number: int) -> Attempt | None:
         elif entry.get("event") == "end" and (attempt.bases or entry["outcome"] != "success"):
             attempt.launch = entry.get("launch", attempt.launch)
             attempt.end(entry)
+    return attempt
+
+
+def placed_attempt(job_id: str, number: int, placement: Placement) -> Attempt:
+    """An attempt of which only its placement is known."""
+    bases = [Basis.read(placement.basis)]
+    return Attempt(job_id, number, placement.launch, bases, started=placement.time, placement=placement)
+
+
+def read_placed(layout: Layout, job_id: str, number: int) -> Attempt | None:
+    """An attempt that was sent to an SSH host. Its success counts only once its outputs are here."""
+    from launcher.rundir.placements import Placement
+
+    attempt = read_attempt(layout, job_id, number)
+    for entry in read_lines(layout.placement(job_id, number)):
+        placement = Placement.read(entry)
+        unfetched = attempt and attempt.succeeded and not (placement.is_shared or placement.fetched)
+        if attempt is None or attempt.live or unfetched:
+            attempt = placed_attempt(job_id, number, placement)
+        attempt.placement = placement
     return attempt
 
 

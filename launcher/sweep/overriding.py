@@ -150,7 +150,7 @@ class Edits:
             axis = self._axes.get(path, old)
             self._axes[path] = merge(axis, old) if isinstance(old, Mapping) else axis
             return picks.overridden(self._axes[path], value, override)
-        if override.several and path != ("executor", "gpus"):
+        if override.several and path not in (("executor", "gpus"), ("executor", "inventory")):
             raise Swept(
                 override,
                 f"{override.key} takes one value, not several. For a list write {override.key}=[a,b]; for text "

@@ -27,6 +27,8 @@ class Surroundings(Protocol):
     @property
     def root(self) -> str: ...
 
+    def hosts(self, group: str) -> list[str]: ...
+
 
 class Resolver(NamedTuple):
     function: Callable[..., Value]  # takes the surroundings, then the arguments
@@ -118,6 +120,10 @@ def _table(where: Surroundings, path: Value) -> Value:
     return records
 
 
+def _hosts(where: Surroundings, group: Value = "") -> Value:
+    return [*where.hosts(convert.single(group) or "all")]
+
+
 def _mapping(value: Value) -> dict[str, Value]:
     found = value.fields if isinstance(value, Record) else value
     if not isinstance(found, dict):
@@ -184,6 +190,7 @@ RESOLVERS = {
     "glob": Resolver(_glob, "'PATTERN'"),
     "lines": Resolver(_lines, "FILE"),
     "table": Resolver(_table, "FILE"),
+    "hosts": Resolver(_hosts, "GROUP", least=0),
     "flags": Resolver(_flags, "NAME", takes_name=True),
     "overrides": Resolver(_overrides, "NAME", takes_name=True),
     "raw": Resolver(lambda _, value: Raw(text(value)), "NAME", takes_name=True),

@@ -65,6 +65,11 @@ class Study:
             raise Refusal(f"{found} is a file. Name a directory.", node.place)
         return found
 
+    def hosts(self, group: str) -> list[str]:
+        from launcher.executors import hosts_of
+
+        return hosts_of(self, group)
+
     def write_out_picks(self) -> None:
         """Put picked records in the place of their keys, so that the config says all by itself."""
         for name, node in self.axes.items():

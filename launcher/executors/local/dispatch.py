@@ -284,7 +284,7 @@ class Dispatch:
         self.on_slurm.clear()  # they go on
         self.progress.say("STOP", f"ending {count(len(ours), 'job')}; press Ctrl-C again to kill at once")
         for run in ours:
-            if run.process and run.process.is_here():
+            if run.can_stop():
                 run.stop()
             else:
                 del self.jobs[run.job.id]  # it runs on another machine, and goes on

@@ -7,6 +7,7 @@ import os
 from typing import TYPE_CHECKING
 
 from launcher.errors import Refusal, count, notice
+from launcher.executors import refuse_jobs_on_hosts
 from launcher.executors.local.dispatch import Dispatch
 from launcher.executors.local.leases import WHOLE
 from launcher.executors.local.scheduler import Capacity, Need
@@ -36,6 +37,14 @@ class LocalExecutor:
         self._need = functools.cache(self._need_for)
 
     def check(self, intent: Intent) -> None:
+        refuse_jobs_on_hosts(intent)
+        for job in {job.host: job for job in intent.may_start() if job.host}.values():
+            if not _is_this_machine(job.host or ""):
+                raise Refusal(
+                    f'{job.id} is for the host "{job.host}", and this is {os.uname().nodename}. Use executor=ssh or '
+                    "executor=slurm, or remove the key.",
+                    intent.plan.places.get(f"{job.stage}.host"),
+                )
         if not self._pool and any(intent.selected[name].resources.gpus for name in intent.first_attempts):
             from launcher.executors.local.gpus import Pool
             from launcher.executors.local.sharing import Sharing
@@ -68,7 +77,7 @@ class LocalExecutor:
         wanted, gpus = job.resources, self._need(job.resources).gpus
         why = f" ({self._pool.why_few})" if self._pool and self._pool.why_few else ""
         if wanted.nodes > 1:
-            raise Refusal(f"{job.id} needs {wanted.nodes} nodes, and this is one. Use executor=slurm.")
+            raise Refusal(f"{job.id} needs {wanted.nodes} nodes, and this is one. Use executor=slurm or executor=ssh.")
         if wanted.gpus and not self._gpus:
             if not wanted.cpu_ok:
                 raise Refusal(
@@ -118,6 +127,14 @@ class LocalExecutor:
         finally:
             if self._sharing:
                 self._sharing.wait_for(())
+
+
+def _is_this_machine(hosts: str) -> bool:
+    """One of several will do, as for a job of one node on the other executors."""
+    own = os.uname().nodename.lower()
+    names = hosts.lower().replace(",", " ").split()
+    known = ("localhost", "127.0.0.1", "::1", own, own.partition(".")[0])
+    return any(name in known or name.partition(".")[0] == own for name in names)
 
 
 def _allocated(variable: str) -> int:

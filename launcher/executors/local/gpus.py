@@ -113,7 +113,7 @@ class Pool:
         return frozenset(
             name
             for name, gpu in self.gpus.items()
-            if not (gpu_type and gpu.device and not _is_of_type(gpu.device.model, gpu_type))
+            if not (gpu_type and gpu.device and not is_of_type(gpu.device.model, gpu_type))
             and not (mem_mib and (self.read(name).total_mib or mem_mib) < mem_mib)
         )
 
@@ -127,7 +127,7 @@ class Pool:
         return ",".join(d.uuid if d and self.lost else name for name, d in zip(names, devices, strict=True))
 
 
-def _is_of_type(model: str, gpu_type: str) -> bool:
+def is_of_type(model: str, gpu_type: str) -> bool:
     """Each word of the type is a run of the model's words: a100_80gb fits "A100-SXM4-80GB", and a10 does not."""
     words = re.findall(r"[a-z0-9]+", model.lower())
     runs = {"".join(words[start:end]) for start in range(len(words)) for end in range(start + 1, len(words) + 1)}

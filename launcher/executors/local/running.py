@@ -17,7 +17,7 @@ from launcher.plan.job import Job
 from launcher.rundir.process import Process, identify
 from launcher.rundir.records import Attempt, read_attempt
 
-_PORTS = range(20000, 32000)  # below those that the kernel gives to outgoing connections
+PORTS = range(20000, 32000)  # below those that the kernel gives to outgoing connections
 _FOREIGN_POLL_S = 2
 
 
@@ -49,6 +49,9 @@ class Running:
     def attach(self, process: Process) -> None:
         self.process = process
         self._watch(lambda: None)
+
+    def can_stop(self) -> bool:
+        return bool(self.process and self.process.is_here())
 
     def stop(self) -> None:
         if self.stop_by is None and self.process:
@@ -92,7 +95,7 @@ class Running:
 
 def free_port(taken: Collection[int | None]) -> int:
     for _ in range(1000):
-        port = random.SystemRandom().choice(_PORTS)
+        port = random.SystemRandom().choice(PORTS)
         with contextlib.suppress(OSError), socket.socket() as probe:
             if port not in taken:
                 probe.bind(("", port))

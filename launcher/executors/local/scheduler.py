@@ -20,6 +20,8 @@ class Need(NamedTuple):
     share: int = WHOLE  # of each GPU; 0 if only its memory counts
     gpu_mem_mib: int = 0
     among: frozenset[str] | None = None  # the GPUs that suit it; None for all
+    hosts: tuple[str, ...] = ()  # these two are for the ssh executor
+    nodes: int = 1
 
     @property
     def size(self) -> tuple[int, int, int]:

@@ -35,7 +35,7 @@ def read_settings(section: Section) -> Settings:
     schema.mapping(node, _KEYS)
     busy_mib = read("busy_mib", convert.whole(0))
     return Settings(
-        read("gpus", _gpu_list),
+        read("gpus", gpu_list),
         node.get("gpus", node).place,
         Settings().busy_mib if busy_mib is None else busy_mib,
         read("cpus", convert.whole(1)),
@@ -47,7 +47,7 @@ def read_settings(section: Section) -> Settings:
     )
 
 
-def _gpu_list(value: Value) -> list[str] | None:
+def gpu_list(value: Value) -> list[str] | None:
     found: list[str] = []
     if value == "all":
         return None

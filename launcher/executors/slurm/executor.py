@@ -33,6 +33,7 @@ class SlurmExecutor:
         self._headers = Headers(settings, sweep, directory)
 
     def check(self, intent: Intent) -> None:
+        executors.refuse_jobs_on_hosts(intent)
         examples: dict[Header, Job] = {}
         for job in (jobs := intent.may_start()):
             try:

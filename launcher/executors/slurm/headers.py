@@ -84,7 +84,7 @@ class Headers:
             raise Refusal(f"not a Jinja template: {error.message}", self._place._replace(line=error.lineno)) from None
 
     def of(self, job: Job) -> Header:
-        key = (job.stage, job.resources, job.mode and _tasks(job), *job.slurm.items())
+        key = (job.stage, job.resources, job.host, job.mode and _tasks(job), *job.slurm.items())
         if key not in self._known:
             self._known[key] = self._header(job)
         return self._known[key]
@@ -112,7 +112,7 @@ class Headers:
 
     def _request(self, job: Job, gpu_type: str | None) -> Options:
         settings, wanted = self._settings, job.resources
-        options: Options = {}
+        options: Options = {"nodelist": job.host} if job.host else {}
         if wanted.time_s:
             days, minutes = divmod(math.ceil(wanted.time_s / 60), 24 * 60)
             options["time"] = f"{days}-" * bool(days) + f"{minutes // 60:02d}:{minutes % 60:02d}:00"

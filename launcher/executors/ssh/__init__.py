@@ -1,0 +1,1 @@
+"""Run jobs on machines that have no scheduler, through the OpenSSH client."""

@@ -1,0 +1,55 @@
+"""A job on several hosts: what its first host is told about the others."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+
+from launcher.executors.ssh.link import template
+from launcher.executors.ssh.machines import Machine
+from launcher.plan.job import Job
+from launcher.rundir.placements import Placement
+
+_ROLES_BEGIN = "\n_role=$1 _child='' _stopped=''\n"  # in mode.sh, after its functions
+
+
+def spans(job: Job) -> bool:
+    return bool(job.mode) and job.resources.nodes > 1
+
+
+def addition() -> str:
+    return template("nodes.sh").partition("\n")[2]
+
+
+def spanning(job: Job, script: str) -> str:
+    """The job's script, with nodes.sh in its mode's part. No other job's script carries that."""
+    if not spans(job):
+        return script
+    before, roles, after = script.partition(_ROLES_BEGIN)
+    assert roles, "mode.sh has changed"
+    return f"{before}\n{addition()}{roles}{after}"
+
+
+def variables(placement: Placement, machines: list[Machine], products: list[list[str]]) -> list[str]:
+    """`products` has, for each host, the job's outputs that it does not share with the launcher."""
+    lines = []
+    for seat, machine in zip(placement.seats, machines, strict=True):
+        address, words = _way_to(machine)
+        shares = seat.shares_run_dir and placement.seats[0].shares_run_dir
+        lines.append(shlex.join([seat.route.name, address, ",".join(seat.gpus), str(int(shares)), *words]))
+    gathered = dict.fromkeys(path for paths in products for path in paths)
+    return ["LAUNCHER_HOSTS=" + "\n".join(lines), f"LAUNCHER_GATHER={shlex.join(gathered)}"]
+
+
+def _way_to(machine: Machine) -> tuple[str, list[str]]:
+    """A host's address, and ssh's arguments for it on a machine that may lack the launcher's SSH config."""
+    route = machine.route
+    if route.destination is None:
+        return machine.host.address or os.uname().nodename, []
+    command = ["ssh", "-G", *route.arguments, "--", route.destination]
+    said = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, start_new_session=True)
+    config = dict(line.partition(" ")[::2] for line in said.stdout.splitlines())
+    address = machine.host.address or config.get("hostname", route.destination)
+    known = [word for key in ("port", "user") if key in config for word in ("-o", f"{key}={config[key]}")]
+    return address, ["-o", f"hostname={address}", *known, *route.arguments, "--", route.destination]

@@ -1,0 +1,182 @@
+#!/usr/bin/env bash
+# ---------------------------------------------------------------- nodes, over SSH
+# In a job that spans SSH hosts, these replace the functions of the same names in its mode's script. The first host
+# reaches the others by itself, so the job needs no launcher. LAUNCHER_HOSTS has a line for each host: its name, its
+# address, its GPUs, 1 if it shares the first one's run directory, and the arguments of ssh. There are two more roles:
+#   peer  on each other host: runs its ranks for as long as the first host's connection lasts
+#   hop   what mpirun calls in the place of ssh
+# shellcheck disable=SC2317,SC2329,SC2154,SC2034  # the rest of the mode's script uses these, and sets the others
+
+mapfile -t _hosts <<<"$LAUNCHER_HOSTS"
+
+# Sets _host to the words of line $1.
+_read_host() { eval "_host=(${_hosts[$1]})"; }
+
+_find_nodes() {
+    local i
+    [[ $LAUNCHER_HOSTS ]] || _fail "this job needs $_wanted_nodes hosts, which only the launcher can give it"
+    _scheduler='' _nodes=${#_hosts[@]} _tag=$LAUNCHER_SSH_MARK _one_host=1
+    for ((i = _nodes - 1; i >= 0; i--)); do
+        _read_host "$i"
+        _address=${_host[1]}
+        [[ $_address == @(127.*|localhost) ]] || _one_host=''
+        ((i == 0)) || _to_node "$i" < <(_copy_self "$i") ||
+            _fail "this host cannot log in to ${_host[0]}. The first host of a job needs ssh access to the others."
+    done
+}
+
+_this_node() {
+    _node=${LAUNCHER_NODE:-0}
+    _read_host "$_node"
+    _node_name=${_host[0]}
+}
+
+# Sets _ssh to a command that runs its input on host $1. A file of the launcher's machine may not be here.
+_way_to() {
+    local i
+    _read_host "$1"
+    _ssh=()
+    for ((i = 4; i < ${#_host[@]}; i++)); do
+        if [[ ${_host[i]} == -[Fi] && ! -r ${_host[i + 1]} ]]; then ((i += 1)); else _ssh+=("${_host[i]}"); fi
+    done
+    ((${#_ssh[@]})) || { _ssh=("$BASH" -s) && return; }
+    _ssh=(ssh -T -o BatchMode=yes -o ControlPath=none -o RemoteCommand=none -o ClearAllForwardings=yes
+        -o ConnectTimeout=30 -o ServerAliveInterval=30 "${_ssh[@]}" bash -s)
+}
+
+_to_node() { _way_to "$1" && "${_ssh[@]}"; }
+
+_copy_self() {
+    _read_host "$1"
+    if ((_host[3])); then
+        printf 'until [[ -e %q ]] || ((SECONDS > 60)); do sleep 0.2; done\n' "$_self"
+    else
+        printf 'printf "%%s\\n" %q >%q\n' "$(<"$_self")" "$_self"
+    fi
+}
+
+# Prints what gives a shell on host $1 this one's directory and variables. On stdin, no other user sees them.
+_surroundings() {
+    local name
+    _read_host "$1"
+    for name in $(compgen -e); do
+        case $name in
+        SSH_* | XDG_* | OMPI_* | PMIX_* | HOSTNAME | HOME | USER | LOGNAME | SHLVL | SHELLOPTS | BASHOPTS | _) ;;
+        *) printf 'export %s=%q\n' "$name" "${!name}" ;;
+        esac
+    done
+    printf 'export LAUNCHER_NODE=%s %s=%q\ncd -- %q || exit\n' "$1" "$_gpu_variable" "${_host[2]}" "$PWD"
+}
+
+_on_nodes() {
+    local i owner code result=0 children=()
+    [[ $2 == node ]] || exit 0 # there is no warning to pass on, and the launcher ends what an attempt leaves
+    "$BASH" "$_self" node &
+    children+=($!)
+    for ((i = 1; i < _nodes; i++)); do
+        (
+            owner=$BASHPID
+            _way_to "$i"
+            exec "${_ssh[@]}" < <(
+                _surroundings "$i"
+                printf 'exec bash %q peer\n' "$_self"
+                exec tail --pid="$owner" -s 0.1 -f /dev/null
+            )
+        ) &
+        children+=($!)
+    done
+    # Polled, as `wait -n` misses a child that ends while another's end is dealt with.
+    while ((${#children[@]})); do
+        sleep 0.1
+        for i in "${!children[@]}"; do
+            kill -0 "${children[i]}" 2>/dev/null && continue
+            wait "${children[i]}"
+            code=$?
+            unset 'children[i]'
+            ((code && !result)) || continue
+            result=$code
+            ((code != 255)) || { _read_host "$i" && _say "the connection to ${_host[0]} was lost"; }
+            kill -TERM "${children[@]}"
+        done 2>/dev/null
+    done
+    _gather "$result"
+}
+
+_role_peer() {
+    local child watcher
+    set -m
+    "$BASH" "$_self" node </dev/null &
+    child=$!
+    { read -r _; kill -TERM "$child"; } <&0 &>/dev/null &
+    watcher=$!
+    disown "$watcher"
+    set +m
+    _await "$child"
+    kill -KILL "$watcher" 2>/dev/null
+    exit "$_code"
+}
+
+# Runs on another host. Prints a line, then an archive of those of the paths that exist.
+_pack() {
+    local path found=()
+    for path; do [[ ! -e $path ]] || found+=("${path#/}"); done
+    echo launcher-packs
+    tar -c -f - -C / --format=posix --dereference -T /dev/null -- "${found[@]}"
+}
+
+# Brings here what the other hosts wrote, as the job's outputs are checked on this one. Then exits with $1.
+_gather() {
+    local i try path line draft=${_self%.sh}.gathered products paths
+    eval "products=($LAUNCHER_GATHER)"
+    for ((i = 1; i < _nodes; i++)); do
+        _read_host "$i"
+        paths=("${products[@]}")
+        if ((!_host[3])); then
+            paths+=("$_notes")
+            for ((line = i * _procs; $1 && line < (i + 1) * _procs; line++)); do paths+=("$_rank_logs$line.log"); done
+        fi
+        ((${#paths[@]})) || continue
+        for try in 1 2 3 ''; do
+            [[ $try ]] || _fail "the outputs on ${_host[0]} could not be copied to this host" $(($1 ? $1 : 1))
+            rm -rf -- "$draft" && mkdir -- "$draft" && (
+                set -o pipefail
+                { declare -f _pack && printf '%q ' _pack "${paths[@]}" && echo; } | _to_node "$i" | {
+                    while read -r line && [[ $line != *launcher-packs ]]; do :; done
+                    tar -x -f - -C "$draft" --no-same-owner --warning=no-timestamp
+                }
+            ) && break
+            sleep 1
+        done
+        [[ ! -e $draft$_notes ]] || cat -- "$draft$_notes" >>"$_notes"
+        for path in "${paths[@]}"; do
+            [[ $path == "$_notes" || ! -e $draft$path ]] || cp -R -u -T --preserve=mode,timestamps -- "$draft$path" "$path" ||
+                _fail "$path could not be copied from ${_host[0]}"
+        done
+        rm -rf -- "$draft"
+    done
+    exit "$1"
+}
+
+eval "_start_mpirun_here() $(declare -f _start_mpirun | tail -n +2)"
+
+_start_mpirun() {
+    local i folder code names=localhost:$_procs
+    for ((i = 1; i < _nodes; i++)); do names+=,launcher-node-$i:$_procs; done
+    # mpirun splits the command at spaces and colons, which the script's own path may have.
+    folder=$(mktemp -d /tmp/launcher-XXXXXX) && ln -s -- "$_self" "$folder/mode.sh" || exit 1
+    # shellcheck disable=SC2064  # the name is local
+    trap "rm -rf -- $folder" EXIT
+    _mpi_options+=(--host "$names" --mca plm rsh --mca plm_rsh_agent "bash $folder/mode.sh hop")
+    _mpi_options+=(--mca plm_rsh_no_tree_spawn 1 --mca if_base_do_not_resolve 1 --mca ras ^slurm)
+    [[ ! $_one_host ]] || export OMPI_MCA_oob_tcp_if_include=${OMPI_MCA_oob_tcp_if_include-lo}
+    (_start_mpirun_here)
+    code=$?
+    _gather "$code"
+}
+
+# The arguments are launcher-node-N, and shell text that starts MPI's daemon.
+_role_hop() {
+    local node=${1##*-}
+    _way_to "$node"
+    exec "${_ssh[@]}" < <(_surroundings "$node" && printf '%s\n' "${*:2}")
+}

@@ -27,6 +27,10 @@ def make_key(path):
     return Path(f"{path}.pub").read_text().strip()
 
 
+def _connections(process):
+    return (getattr(process, "net_connections", None) or process.connections)("tcp")  # renamed in psutil 6
+
+
 class Host:
     def __init__(self, hosts, name, address, shared):
         self.name, self.address, self._project = name, address, hosts.project
@@ -64,18 +68,23 @@ class Host:
     def logins(self):
         return self._logged("Accepted publickey")
 
-    def cut(self):
-        """Break every connection to it, also those from other hosts. Jobs go on, and it takes new connections."""
+    def cut(self, *, peers=False):
+        """Break the launcher's connections to it and, with `peers`, those from other hosts. It takes new ones."""
+        spared = set()
+        for process in () if peers else self._project.leftovers():
+            with contextlib.suppress(psutil.Error):
+                if process.name() == "ssh" and "LAUNCHER_SSH_MARK" in process.environ():
+                    spared.update(connection.laddr for connection in _connections(process))
         for process in psutil.Process(self.server.pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                if process.name().startswith("sshd"):
+                if process.name().startswith("sshd") and spared.isdisjoint(c.raddr for c in _connections(process)):
                     process.kill()
 
     def stop(self):
         """Make it unreachable until `start`. Its jobs go on."""
         if self.server:
             psutil.Process(self.server.pid).suspend()
-            self.cut()
+            self.cut(peers=True)
             self.server.kill()
             self.server.wait()
             self.server = None

@@ -66,13 +66,14 @@ def _expanded(pattern: str, place: Place) -> list[str]:
 
 
 def parse(text: str, file: str) -> Entries:
+    text = text.replace("\xa0", " ")  # from a web page; no value that is read here can hold one
     is_yaml = file.lower().endswith((".yaml", ".yml", ".json")) or _YAML_START.match(text)
     return _yaml(parse_yaml(text, file)) if is_yaml else _ini(text, file)
 
 
 def _ini(text: str, file: str) -> Entries:
     entries, group, kind = Entries(), "ungrouped", "hosts"
-    lines = [line.replace("\xa0", " ").strip() for line in text.split("\n")]
+    lines = [line.strip() for line in text.split("\n")]
     plain = not any(map(_SECTION.fullmatch, lines))
     declared, named = {"all", "ungrouped"}, dict[str, Place]()
     for number, line in enumerate(lines, 1):

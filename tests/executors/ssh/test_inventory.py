@@ -41,7 +41,7 @@ def read(folder, text):
     return read_inventory("hosts", str(folder), Place("test"))
 
 
-@pytest.mark.parametrize("text", [INI, YAML, "\ufeff" + INI.replace("\n", "\r\n")])
+@pytest.mark.parametrize("text", [INI, YAML, YAML.replace("-o ", "-o\xa0"), "\ufeff" + INI.replace("\n", "\r\n")])
 def test_both_of_ansibles_formats_say_the_same(tmp_path, text):
     found = read(tmp_path, text)
     assert found.members("lab") == found.members("gpu") == ["node01", "node02", "big"]

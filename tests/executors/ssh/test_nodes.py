@@ -39,14 +39,33 @@ def test_ranks_get_their_hosts_gpus_and_the_setup(project, hosts, shared):
     assert expected[3] in project.read("runs/s/logs/job.rank3.log")
 
 
-@pytest.mark.parametrize("end", ["failure", "cancel"])
+@pytest.mark.parametrize("end", ["failure", "cancel", "cut"])
 def test_one_end_is_the_end_on_every_host(project, hosts, end):
     a, b = hosts.add("a"), hosts.add("b")
     project.sweep(mode="ranks", resources={"nodes": 2}, run=f"echo $$ > p; mv p pid; {hold()}; echo last words; exit 3")
     launcher = project.start(*hosts.overrides)
     wait_for(lambda: a.exists("pid") and b.exists("pid"))
-    b.write("go") if end == "failure" else project.cli("cancel", "runs/s")
+    ends = {"failure": lambda: b.write("go"), "cancel": lambda: project.cli("cancel", "runs/s")}
+    ends.get(end, lambda: b.cut(peers=True))()
     outcome = launcher.wait()
     assert outcome.exit_code == 1 and not alive(a.read("pid")) and not alive(b.read("pid"))
     if end == "failure":
         assert "rank 1 failed with exit code 3 on b" in outcome.text and "last words" in outcome.text
+    if end == "cut":
+        assert "the connection to b was lost" in outcome.text
+
+
+def test_a_job_on_two_hosts_needs_no_launcher(project, hosts):
+    a, b = hosts.add("a"), hosts.add("b")
+    root = "it's a [root]"
+    run = f"touch ../began; cd ..; {hold()}; cd -; echo $HOSTNAME >> out/$PROC_RANK"
+    stage = {"mode": "ranks", "resources": {"nodes": 2}, "run": f"mkdir -p out; {run}", "outputs": {"o": "out"}}
+    project.sweep({"root": root, "stages": {"job": stage}})
+    launcher = project.start(*hosts.overrides, "executor.inventory=a,b")
+    wait_for(lambda: a.exists("began") and b.exists("began"))
+    launcher.kill()
+    for host in (a, b):
+        host.cut()
+        host.write("go")
+    assert "ATTACH" in project.succeed(*hosts.overrides).text
+    assert [project.read(f"{root}/out/{rank}") for rank in (0, 1)] == ["a\n", "b\n"]

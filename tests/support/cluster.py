@@ -78,6 +78,9 @@ class Cluster:
     def drain(self, seconds=240):
         wait_for(lambda: not self.jobs(), seconds, pause=0.3)
 
+    def restart_controller(self):
+        subprocess.run([SCRIPT, "restart", self.path], env=self.env, capture_output=True, check=True)
+
     def controller_pid(self):
         return int((self.path / "pids/slurmctld").read_text().split()[0])
 

@@ -78,7 +78,7 @@ class Background:
     """A launcher that goes on while the test does other things."""
 
     def __init__(self, project, words):
-        self._paths = [project.path / f".background-{len(project.started)}.{name}" for name in ("out", "err")]
+        self._paths = [project.notes / f".background-{len(project.started)}.{name}" for name in ("out", "err")]
         with open(self._paths[0], "w") as out, open(self._paths[1], "w") as err:
             self.process = subprocess.Popen(
                 project.command(words),
@@ -104,8 +104,8 @@ class Background:
 
 
 class Project:
-    def __init__(self, path):
-        self.path = Path(path)
+    def __init__(self, path, notes=None):
+        self.path, self.notes = Path(path), Path(notes or path)
         (self.path / "conf/sweep").mkdir(parents=True, exist_ok=True)
         foreign = ("NO_COLOR", "CUDA_", "LAUNCHER_", "SLURM", "SBATCH_")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}

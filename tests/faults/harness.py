@@ -1,0 +1,202 @@
+"""Run random studies under random faults, launch them to their end, and check that nothing went wrong.
+
+    python -m tests.faults.harness --rounds 1000 [--slurm] [--first SEED] [--parallel N]
+
+A seed fixes a round's graph, and its faults and their pauses. What they hit depends on the machine's timing too.
+"""
+
+import argparse
+import concurrent.futures
+import contextlib
+import multiprocessing
+import os
+import random
+import shutil
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+
+from launcher.executors.local.leases import Ledger
+from tests.faults.study import Study
+from tests.support.cluster import Cluster
+from tests.support.project import Project, wait_for
+
+FAULTS = ("kill_launcher", "kill_script", "kill_command", "cancel", "launch_twice", "tear_a_record", "fill_the_disk")
+# A refusal is a fair answer to these, and to nothing else.
+EXCUSES = ("another launcher", "No space left", "Slurm cannot be", "it cannot be asked")
+
+
+class Round:
+    def __init__(self, seed, project, evidence, cluster):
+        self.rng, self.project, self.evidence, self.cluster = random.Random(seed), project, evidence, cluster
+        self.study = Study(self.rng, slurm=bool(cluster))
+        self.words = ["executor.gpus=0-2", "executor.cpus=2"]
+        if cluster:
+            self.words = ["executor=slurm", f"executor.arrays={self.rng.random() < 0.5}", "--wait"]
+        self.dealt = Counter()
+        project.sweep(self.study.sweep())
+        project.env |= {"EVIDENCE": str(evidence), "LAUNCHER_LEASE_DIR": str(evidence), "XDG_STATE_HOME": str(evidence)}
+        del project.env["CUDA_VISIBLE_DEVICES"]
+        for name in ("violations", "starts"):
+            (evidence / name).touch()
+
+    def play(self, faults):
+        kinds = [*FAULTS, *["restart_the_controller"] * bool(self.cluster)]
+        for kind in self.rng.choices(kinds, k=faults):
+            pause, early = self.rng.uniform(0, 3 if self.cluster else 0.2), self.rng.random() < 0.2
+            if not self.launchers():
+                launcher = self.project.start(*self.words)
+                # Mostly once jobs run; else while the launch is being written down, or submitted.
+                word = "run directory" if early or self.cluster else "LAUNCH"
+                wait_for(lambda: word in launcher.text or launcher.process.poll() is not None, 120, pause=0.005)  # noqa: B023
+            time.sleep(pause / 20 if early else pause)
+            self.dealt[kind] += getattr(self, kind)() is not False
+        return self.finish()
+
+    def launchers(self):
+        return [launcher for launcher in self.project.started if launcher.process.poll() is None]
+
+    def kill_launcher(self):
+        return bool([launcher.kill() for launcher in self.launchers()])
+
+    def kill_script(self):
+        return self._kill(lambda words: "/scripts/" in words or "worker.sh" in words or "slurm_script" in words)
+
+    def kill_command(self):
+        return self._kill(lambda words: words.startswith("sleep") or "/dev/fd/9" in words)
+
+    def _kill(self, fits):
+        chance = self.rng.random()
+        with contextlib.suppress(psutil.Error):
+            if victims := [process for process in self.project.leftovers() if fits(" ".join(process.cmdline()))]:
+                return victims[int(chance * len(victims))].kill()
+        return False
+
+    def cancel(self):
+        self.project.cli("cancel", "runs/s", *self.rng.choice([[], ["j[0-3]"]]), timeout=300)
+
+    def launch_twice(self):
+        while len(self.launchers()) < 2:
+            self.project.start(*self.words)
+
+    def tear_a_record(self):
+        """A power cut, in which the last write did not reach the disk whole. Nothing can have acted on that write."""
+        chance = self.rng.random()
+        self.kill_launcher() if self.cluster else self.project.power_cut()
+        patterns = ["launches/*/journal.jsonl"] + ["attempts/*", "scripts/*"] * (not self.cluster)
+        files = [path for pattern in patterns for path in (self.project.path / "runs/s").glob(pattern)]
+        if not (last := max(files, key=lambda path: path.stat().st_mtime_ns, default=None)):
+            return False
+        lines = last.read_bytes().splitlines(keepends=True)
+        if not lines or b'"submitting"' in lines[-1] or b'"voided"' in lines[-1]:  # synced before anything is done
+            return False
+        if b'"success"' in lines[-1] and self._has_started_child(last.name.rpartition(".")[0]):
+            return False
+        last.write_bytes(b"".join(lines[:-1]) + lines[-1][: int(chance * (len(lines[-1]) - 1))])
+        return True
+
+    def _has_started_child(self, name):
+        children = [
+            child
+            for child, stage in self.study.stages.items()
+            if name in [*stage["vars"]["sure"], *stage["vars"]["unsure"]]
+        ]
+        return any(list((self.project.path / "runs/s/attempts").glob(f"{child}[._]*")) for child in children)
+
+    def fill_the_disk(self):
+        pause = self.rng.uniform(0.05, 2 if self.cluster else 0.4)
+        if not os.path.ismount(self.project.path):
+            return False
+        with contextlib.suppress(OSError), open(self.project.path / "ballast", "wb", buffering=0) as file:
+            while True:
+                file.write(bytes(1 << 16))
+        time.sleep(pause)
+        (self.project.path / "ballast").unlink(missing_ok=True)
+        return True
+
+    def restart_the_controller(self):
+        self.cluster.restart_controller()
+
+    def finish(self):
+        outcomes = [launcher.wait(400) for launcher in self.project.started]
+        # A launch may attach to an attempt that a fault has already doomed, so it can take a second one.
+        for _ in range(3):
+            outcomes.append(self.project.start(*self.words).wait(400))
+            if outcomes[-1].exit_code == 0:
+                break
+        else:
+            return [f"it never came to an end: {outcomes[-1]}"]
+        found = [f"a launch was refused: {o.stderr}" for o in outcomes if o.exit_code == 2 and not self._excused(o)]
+        found += self.study.violations(self.project, self.evidence)
+        os.environ["LAUNCHER_LEASE_DIR"] = str(self.evidence)
+        left = {"a process": self.project.leftovers, "a lease": Ledger().read}
+        left |= {"a queued job": self.cluster.jobs} if self.cluster else {}
+        for what, look in left.items():
+            try:
+                wait_for(lambda: not look(), 60 if self.cluster else 5, pause=0.1)  # noqa: B023
+            except AssertionError:
+                found.append(f"{what} is left: {look()}")
+        return found
+
+    def _excused(self, outcome):
+        return any(excuse in outcome.stderr for excuse in EXCUSES)
+
+
+def play(seed, cluster=None, *, faults=4, environment=None, keep=None):
+    """The violations, and how many faults of each kind found something to hit."""
+    with contextlib.ExitStack() as stack:
+        evidence = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="faults-")))
+        (folder := evidence / "project").mkdir()
+        small_disk = ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", folder]
+        if not subprocess.run(small_disk, capture_output=True).returncode:  # it takes root
+            stack.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
+        project = stack.enter_context(Project(folder, notes=evidence))
+        project.env |= environment or {}
+        if cluster:
+            stack.enter_context(cluster.serving(project))
+        game = Round(seed, project, evidence, cluster)
+        try:
+            found = game.play(faults)
+        except (AssertionError, subprocess.TimeoutExpired) as error:  # a traceback, or a hang
+            found = [repr(error)]
+        if found and keep:
+            shutil.copytree(evidence, Path(keep) / str(seed), dirs_exist_ok=True)
+        return found, game.dealt
+
+
+def _play_all(worker, seeds, slurm, keep):
+    os.environ["PYTEST_XDIST_WORKER"] = f"gw{10 + worker}"  # which chooses a cluster's ports
+    failed, dealt = 0, Counter()
+    with Cluster() if slurm else contextlib.nullcontext() as cluster:
+        for seed in seeds:
+            found, these = play(seed, cluster, keep=keep)
+            failed += bool(found)
+            dealt += these
+            if found:
+                print(f"seed {seed}: {'; '.join(found)[:2000]}", flush=True)
+    return failed, dealt
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for name, default in (("rounds", 20), ("first", 0), ("parallel", 4)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--slurm", action="store_true")
+    parser.add_argument("--keep", metavar="DIR", help="copy the files of a failed round here")
+    given = parser.parse_args()
+    seeds, lanes = range(given.first, given.first + given.rounds), range(given.parallel)
+    with concurrent.futures.ProcessPoolExecutor(given.parallel, multiprocessing.get_context("spawn")) as pool:
+        shares = [
+            pool.submit(_play_all, lane, seeds[lane :: given.parallel], given.slurm, given.keep) for lane in lanes
+        ]
+    failed, dealt = sum(share.result()[0] for share in shares), sum((share.result()[1] for share in shares), Counter())
+    print(f"{failed} of {given.rounds} rounds failed. {dealt.total()} faults: {dict(dealt)}")
+    raise SystemExit(bool(failed))
+
+
+if __name__ == "__main__":
+    main()

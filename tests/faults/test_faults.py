@@ -1,0 +1,59 @@
+"""A few rounds of the harness, and proof that it can fail."""
+
+import shutil
+
+import pytest
+
+from tests.faults.harness import play
+from tests.support.project import REPOSITORY
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_study_comes_through_random_faults(seed):
+    assert play(seed)[0] == []
+
+
+def test_so_does_one_on_slurm(plain_cluster):
+    assert play(1, plain_cluster)[0] == []
+
+
+def test_an_undisturbed_study_gives_the_results_that_the_harness_expects():
+    assert play(0, faults=0)[0] == []
+
+
+@pytest.mark.parametrize(
+    ("edits", "symptom"),
+    [
+        (
+            [("plan/verdict.py", "not (last.live or last.succeeded):", "not last.live:")],
+            "ran again after it had finished",
+        ),
+        (
+            [
+                ("executors/local/scheduler.py", "if self._held[gpu] + (need.share or 1) > WHOLE else", "if 0 else"),
+                ("executors/local/leases.py", "return _entries(descriptor)", "return []"),
+            ],
+            "was double-booked",
+        ),
+        (
+            [
+                (
+                    "plan/verdict.py",
+                    "if record is None:",
+                    "if not (record and record.success) and not (last and last.live):",
+                )
+            ],
+            "half-written",
+        ),
+    ],
+    ids=["redoes finished work", "ignores who holds a GPU", "adopts what a failed attempt left"],
+)
+def test_a_product_that_is_broken_on_purpose_is_caught(tmp_path, edits, symptom):
+    for folder in ("launcher", "conf"):
+        shutil.copytree(REPOSITORY / folder, tmp_path / folder)
+    for name, old, new in edits:
+        file = tmp_path / "launcher" / name
+        assert old in file.read_text()
+        file.write_text(file.read_text().replace(old, new))
+    rounds = (play(seed, environment={"PYTHONPATH": str(tmp_path)})[0] for seed in range(20))
+    assert any(symptom in " ".join(found) for found in rounds)

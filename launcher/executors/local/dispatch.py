@@ -80,7 +80,7 @@ class Dispatch:
             if not need.share and self.pool and (gpus := self.scheduler.suited(need)):
                 total_mib = self.pool.read(gpus[0]).total_mib or need.gpu_mem_mib
                 need = need._replace(share=WHOLE * need.gpu_mem_mib // total_mib)
-            needs[stage] = need[:4]
+            needs[stage] = (need.gpus * need.nodes if need.gpus >= 0 else len(capacity.gpus), *need[1:4])
         return capacity._asdict() | {"gpus": len(capacity.gpus), "needs": needs, "waits": []}
 
     def watch_use(self, run: Running) -> None:
@@ -322,7 +322,7 @@ class Dispatch:
         self.on_slurm.clear()  # they go on
         self.progress.say("STOP", f"ending {count(len(ours), 'job')}; press Ctrl-C again to kill at once")
         for run in ours:
-            if run.process and run.process.is_here():
+            if run.can_stop():
                 run.stop()
             else:
                 del self.jobs[run.job.id]  # it runs on another machine, and goes on

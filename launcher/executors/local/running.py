@@ -20,7 +20,7 @@ from launcher.plan.job import Job
 from launcher.rundir.process import Process, identify
 from launcher.rundir.records import Attempt, read_attempt
 
-_PORTS = range(20000, 32000)  # below those that the kernel gives to outgoing connections
+PORTS = range(20000, 32000)  # below those that the kernel gives to outgoing connections
 _FOREIGN_POLL_S = 2
 _RANDOM = random.Random()  # a calling program may have seeded the usual one
 
@@ -64,12 +64,15 @@ class Running:
         if not (pid := worker.start(os.path.basename(self.launch.script(self.job)), self.number, self.port)):
             return False
         self.process = process = identify(pid)
-        worker.when_ended(lambda surely: self._follow(lambda: None if surely else processes.wait_until_gone(process)))
+        worker.when_ended(lambda surely: self._report(lambda: None if surely else processes.wait_until_gone(process)))
         return True
 
     def attach(self, process: Process) -> None:
         self.process = process
         self._watch(lambda: None)
+
+    def can_stop(self) -> bool:
+        return bool(self.process and self.process.is_here())
 
     def stop(self) -> None:
         if self.stop_by is None and self.process:
@@ -77,9 +80,9 @@ class Running:
             processes.ask_to_stop(self.process)
 
     def _watch(self, wait: Callable[[], object]) -> None:
-        threading.Thread(target=self._follow, args=(wait,), daemon=True).start()
+        threading.Thread(target=self._report, args=(wait,), daemon=True).start()
 
-    def _follow(self, wait: Callable[[], object]) -> None:
+    def _report(self, wait: Callable[[], object]) -> None:
         try:
             wait()
             self.ended = self._outcome()
@@ -113,7 +116,7 @@ class Running:
 
 def free_port(taken: Collection[int | None]) -> int:
     for _ in range(1000):
-        port = _RANDOM.choice(_PORTS)
+        port = _RANDOM.choice(PORTS)
         with contextlib.suppress(OSError), socket.socket() as probe:
             if port not in taken:
                 probe.bind(("", port))

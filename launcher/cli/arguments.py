@@ -29,11 +29,12 @@ VERBS = {
     "doctor": "the GPUs and who holds them, Slurm's limits, and whether the run directory is usable",
     "submit": "run one command as a job, on Slurm unless executor= says otherwise: submit [FLAG ...] -- COMMAND",
     "mmpt": "run MMPT's project or task files: mmpt A.yaml[,B.yaml]",
+    "superbench": "run SuperBench's config, here or on SSH hosts: superbench -c CONFIG [-f INVENTORY]",
     "completion": "print a script that sets up tab completion: completion bash, zsh or fish",
 }
 _OWN_WORDS = ("completion",)  # verbs whose words are not a sweep and overrides
-FRONT_ENDS = ("mmpt",)  # verbs that make a sweep of another tool's files, which are their `words`
-_NOT_AVAILABLE = ("superbench",)
+FRONT_ENDS = ("mmpt", "superbench")  # verbs that make a sweep of another tool's files
+_OF_SUPERBENCH = {"-c": "--config-file", "-f": "--host-file"}  # what these mean after that verb
 # Flags that only some verbs take.
 VERBS_OF = {
     **dict.fromkeys(
@@ -41,6 +42,8 @@ VERBS_OF = {
     ),
     **dict.fromkeys(("dryrun", "export"), FRONT_ENDS),
     "jobtype": ("mmpt",),
+    **dict.fromkeys(("config_file", "host_file", "host_list", "output_dir", "summarize"), ("superbench",)),
+    **dict.fromkeys(("docker_image", "docker_username", "docker_password"), ("superbench",)),
     **dict.fromkeys(("slurm_time", "slurm_partition", "slurm_job_name", "output", "snapshot"), ("submit",)),
     **dict.fromkeys(("gpus", "cpus", "mem"), ("submit",)),
     "scripts": ("plan", "submit", *FRONT_ENDS),
@@ -92,6 +95,14 @@ class Arguments:
     dryrun: bool = False
     export: bool = False
     jobtype: str | None = None
+    config_file: str | None = None
+    host_file: str | None = None
+    host_list: str | None = None
+    output_dir: str | None = None
+    summarize: str | None = None
+    docker_image: str | None = None
+    docker_username: str | None = None
+    docker_password: str | None = None
 
     def target(self) -> Target:
         from launcher.launch.target import Target
@@ -164,10 +175,19 @@ def _parser() -> _Parser:
     flag("--mem", metavar="SIZE")
     flag("--output", metavar="DIR", help="where script.sh, the log and the job's records go")
     flag("--snapshot", action="append", metavar="FILE", help="freeze FILE, and point the command at the copy")
-    flag = parser.add_argument_group("options of mmpt").add_argument
-    flag("--dryrun", action="store_true", help="write the generated configs, print the commands, and run nothing")
-    flag("--jobtype", metavar="TYPE", help="in place of each task's task_type, such as local_small")
+    flag = parser.add_argument_group("options of mmpt and superbench").add_argument
+    flag("--dryrun", action="store_true", help="print the commands, and run nothing; mmpt writes its configs")
     flag("--export", action="store_true", help="print the sweep as a file that runs by itself")
+    flag("--jobtype", metavar="TYPE", help="mmpt: in place of each task's task_type, such as local_small")
+    flag = parser.add_argument_group("options of superbench").add_argument
+    flag("--config-file", metavar="CONFIG", help="SuperBench's config; after the verb, also -c")
+    flag("--host-file", metavar="INVENTORY", help="an Ansible inventory; after the verb, also -f")
+    flag("--host-list", metavar="HOSTS", help="names with commas between; by default this machine")
+    flag("--output-dir", metavar="DIR", help="where the results go; the same one resumes")
+    flag("--docker-image", metavar="IMAGE", help="run sb in this image")
+    flag("--docker-username", metavar="NAME", help="log in to its registry, with the password in $SB_DOCKER_PASSWORD")
+    flag("--docker-password", help=argparse.SUPPRESS)  # to be refused without being repeated
+    flag("--summarize", metavar="DIR", help="only write the summary of an output directory")
     return parser
 
 
@@ -186,9 +206,9 @@ def parse_arguments(argv: list[str]) -> Arguments:
         raise Refusal(
             "submit takes a command after --, as in: launcher submit --gpus 1 -- python train.py", _COMMAND_LINE
         )
-    for word in argv:
-        if word in _NOT_AVAILABLE and (word.startswith("-") or (word is argv[0] and not os.path.isdir(word))):
-            raise Refusal(f'"{word}" is not available in this version. See --help.', _COMMAND_LINE)
+    if next((word for word in argv if word in VERBS), None) == "superbench":
+        start = argv.index("superbench")
+        argv = argv[:start] + [_OF_SUPERBENCH.get(word, word) for word in argv[start:]]
     words = parser.parse_known_args(argv, arguments)[1]
     for word in words:
         if word.startswith("-"):

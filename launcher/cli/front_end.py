@@ -9,7 +9,8 @@ from typing import Any
 from launcher.cli import config, plan, run
 from launcher.cli.arguments import Arguments
 from launcher.errors import Place, Refusal
-from launcher.files.yamltree import dump_yaml
+from launcher.executors import executor_kind
+from launcher.files.yamltree import Mapping, dump_yaml, from_data
 from launcher.sweep.resolvers import literal
 from launcher.views.output import Output
 
@@ -25,10 +26,13 @@ def only_shows(arguments: Arguments) -> bool:
     return bool(arguments.export or arguments.cfg or arguments.dry_run or arguments.scripts)
 
 
-def act(arguments: Arguments, output: Output, on_start: Callable[[], object] = lambda: None) -> int:
-    """Export, show or run the adopted sweep. `on_start` is called once a run can no longer be refused."""
+def act(
+    arguments: Arguments, output: Output, on_start: Callable[[], object] = lambda: None, exported: tuple[str, ...] = ()
+) -> int:
+    """Export, show or run the adopted sweep. `on_start` is called once a run can no longer be refused. `exported`
+    has the keys beside `sweep` that its file needs to run by itself."""
     if arguments.export:
-        return _export(arguments, output)
+        return _export(arguments, output, exported)
     if arguments.cfg:
         return config.main(arguments, output)
     if only_shows(arguments):
@@ -36,11 +40,17 @@ def act(arguments: Arguments, output: Output, on_start: Callable[[], object] = l
     return run.main(arguments, output, on_start)
 
 
-def _export(arguments: Arguments, output: Output) -> int:
+def _export(arguments: Arguments, output: Output, beside: tuple[str, ...]) -> int:
     if arguments.multirun:
         raise Refusal("--export prints one sweep. Drop -m, and give it when you run the file.", Place("command line"))
     target = arguments.target()
     target.planner.check_overrides_were_used()
-    sweep = target.studies[0].sweep
-    output.document(literal(sweep)) if output.as_json else output.say(dump_yaml(sweep).rstrip("\n"))
+    study = target.studies[0]
+    document, header = study.sweep, ""
+    if beside:
+        document, header = Mapping(study.config.place), "# @package _global_\n"
+        if "executor" in beside:
+            document["defaults"] = from_data([{"override /executor": executor_kind(study)}], document.place)
+        document.update({key: study.config[key] for key in (*beside, "sweep")})
+    output.document(literal(document)) if output.as_json else output.say(header + dump_yaml(document).rstrip("\n"))
     return 0

@@ -57,7 +57,7 @@ class ContainerReader:
         if (image := self._image(point)) is None:
             return None
         is_path, has_transport = bool(_PATH.fullmatch(image)), bool(_TRANSPORT.match(image))
-        runtime = self._runtime(point) or ("apptainer" if is_path or has_transport else "docker")
+        runtime = self._runtime(point) or ("apptainer" if is_for_apptainer(image) else "docker")
         if runtime == "apptainer" and not (is_path or has_transport):
             is_path = not re.search("[:@]", image)  # with no tag it is a file or a directory, as it is to Apptainer
             image = image if is_path else f"docker://{image}"
@@ -96,6 +96,11 @@ class ContainerReader:
         for key, variables in (("env", job.env), ("mode", (job.mode and job.mode.env) or {})):
             for name in variables.keys() & {self._password_env, *_PASSWORD_VARIABLES}:
                 raise Refusal(f"{name} would be stored. {schema.NO_PASSWORD}", self._stage.given[key].place)
+
+
+def is_for_apptainer(image: str) -> bool:
+    """Unless a runtime is named."""
+    return bool(_PATH.fullmatch(image) or _TRANSPORT.match(image))
 
 
 def identity(container: Container) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import os
 import threading
 import time
 
@@ -95,6 +96,9 @@ class Remote(Running):
                     sent.call(link, "prepare", *parcel.steps)
             gpus = ",".join(placement.seats[0].gpus)
             variables = [f"CUDA_VISIBLE_DEVICES={gpus}", "CUDA_DEVICE_ORDER=PCI_BUS_ID"]
+            # The registry's password goes as all of these do: through stdin, and into no file.
+            secret = self.job.container.login[2:] if self.job.container else ()
+            variables += [f"{name}={os.environ[name]}" for name in secret if name in os.environ]
             if len(parcels) > 1:
                 products = [self._supply.unshared_products(self.job, parcel.machine) for parcel in parcels]
                 variables += nodes.variables(placement, [parcel.machine for parcel in parcels], products)

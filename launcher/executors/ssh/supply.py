@@ -112,13 +112,13 @@ class Supply:
 
     def _inherited(self, job: Job, text: str) -> list[str]:
         """Its parents' outputs, and those of further ancestors that it names, as it can through a parent's var."""
-        found, seen, todo = list[str](), set(job.after), list(job.after)
+        found, seen, todo = list[str](), set(job.sources), list(job.sources)
         while todo:
             ancestor = self._plan.jobs[todo.pop()]
             outputs = [output.path for output in ancestor.outputs.values() if not output.local]
-            found += [self._path(path) for path in outputs if ancestor.id in job.after or path in text]
-            todo += set(ancestor.after) - seen
-            seen.update(ancestor.after)
+            found += [self._path(path) for path in outputs if ancestor.id in job.sources or path in text]
+            todo += set(ancestor.sources) - seen
+            seen.update(ancestor.sources)
         return found
 
     def _resumes_on(self, job: Job, machine: Machine) -> bool:
@@ -139,7 +139,7 @@ class Supply:
         """The script checks the records of the parents that this launch has run."""
         steps: list[str] = []
         first_attempts, records = self._launch.intent.first_attempts, self._launch.history.records
-        for parent in job.after:
+        for parent in job.sources:
             if parent in first_attempts and parent in records:
                 for number in range(first_attempts[parent], records[parent].latest_number + 1):
                     path = self._layout.attempt(parent, number)

@@ -30,12 +30,13 @@ class Holder(NamedTuple):
 
 
 def holder(layout: Layout, now: float | None = None) -> Holder:
+    began = time.monotonic()
     while True:
         number = max((int(name) for name in names_in(layout.locks) if name.isdecimal()), default=0)
         path = f"{layout.locks}/{number}"
         try:
             entries = read_lines(path)
-            silent_s = (now or time.time()) - os.stat(path).st_mtime
+            silent_s = (now + time.monotonic() - began if now else time.time()) - os.stat(path).st_mtime
         except FileNotFoundError:
             if number:
                 continue  # its successor has just cleared it away
@@ -84,6 +85,8 @@ class Lock:
                 file.write(json.dumps(identify(os.getpid())._asdict()) + "\n")
         except FileExistsError:
             return False
+        except OSError as error:
+            raise Refusal(f"the lock cannot be written: {error.strerror}.", Place(shown(self._path))) from None
         if not self._is_highest():
             return False
         for name in names_in(layout.locks):

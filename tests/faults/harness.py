@@ -37,7 +37,7 @@ class Round:
         self.words = ["executor.gpus=0-2", "executor.cpus=2"]
         if cluster:
             self.words = ["executor=slurm", f"executor.arrays={self.rng.random() < 0.5}", "--wait"]
-        self.dealt = Counter()
+        self.dealt, self.patience_s = Counter(), 240 if cluster else 60
         project.sweep(self.study.sweep())
         project.env |= {"EVIDENCE": str(evidence), "LAUNCHER_LEASE_DIR": str(evidence), "XDG_STATE_HOME": str(evidence)}
         del project.env["CUDA_VISIBLE_DEVICES"]
@@ -48,6 +48,8 @@ class Round:
         kinds = [*FAULTS, *["restart_the_controller"] * bool(self.cluster)]
         for kind in self.rng.choices(kinds, k=faults):
             pause, early = self.rng.uniform(0, 3 if self.cluster else 0.2), self.rng.random() < 0.2
+            if any(launcher.process.poll() == 0 for launcher in self.project.started):
+                break  # the study is done
             if not self.launchers():
                 launcher = self.project.start(*self.words)
                 # Mostly once jobs run; else while the launch is being written down, or submitted.
@@ -122,10 +124,10 @@ class Round:
         self.cluster.restart_controller()
 
     def finish(self):
-        outcomes = [launcher.wait(400) for launcher in self.project.started]
+        outcomes = [launcher.wait(self.patience_s) for launcher in self.project.started]
         # A launch may attach to an attempt that a fault has already doomed, so it can take a second one.
         for _ in range(3):
-            outcomes.append(self.project.start(*self.words).wait(400))
+            outcomes.append(self.project.start(*self.words).wait(self.patience_s))
             if outcomes[-1].exit_code == 0:
                 break
         else:
@@ -146,7 +148,7 @@ class Round:
         return any(excuse in outcome.stderr for excuse in EXCUSES)
 
 
-def play(seed, cluster=None, *, faults=4, environment=None, keep=None):
+def play(seed, cluster=None, *, faults=5, environment=None, keep=None):
     """The violations, and how many faults of each kind found something to hit."""
     with contextlib.ExitStack() as stack:
         evidence = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="faults-")))

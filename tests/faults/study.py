@@ -48,7 +48,7 @@ class Study:
                 "after": [{"stage": parent, "any": parent in unsure} for parent in parents],
                 "vars": {
                     **{"index": index, "sure": [p for p in parents if p not in unsure], "unsure": unsure},
-                    **{"pause": round(rng.uniform(0, 1.5 if slurm else 0.2), 2), "lock": "-s" if gpus == 0.5 else "-x"},
+                    **{"pause": round(rng.uniform(0, 2 if slurm else 0.4), 2), "lock": "-s" if gpus == 0.5 else "-x"},
                 },
                 "resources": {"gpus": gpus},
                 "retries": rng.choice([0, 0, 1]),

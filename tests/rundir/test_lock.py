@@ -50,3 +50,10 @@ def test_a_launcher_that_has_lost_its_lock_starts_nothing_more(project):
     project.write("runs/s/locks/7", json.dumps({"host": "far", "boot": "other/1", "pid": 1, "start": 1}) + "\n")
     assert launcher.wait().exit_code == 130
     assert project.states() == {"a": "running", "b": "pending"}
+
+
+def test_a_lock_that_a_full_disk_left_empty_does_not_hold_up_the_next_launch(project):
+    project.sweep(run="true")
+    project.succeed()
+    project.touch("runs/s/locks/2")
+    assert project.cli("+sweep=s", timeout=60).exit_code == 0

@@ -14,7 +14,7 @@ from launcher.files.yamltree import Mapping, Node
 from launcher.plan.call import Call
 from launcher.plan.definition import Definition, environment
 from launcher.plan.ids import safe_id
-from launcher.plan.job import ALL_GPUS, THIS_LAUNCH, Job, Output, Resources
+from launcher.plan.job import ALL_CPUS, ALL_GPUS, THIS_LAUNCH, Job, Output, Resources
 from launcher.plan.point import ORDER_ONLY, Point
 from launcher.plan.slurm_options import option_text, read_options
 from launcher.plan.stage import Stage
@@ -70,7 +70,7 @@ class Builder:
     def _compile_resources(self) -> Callable[[Point], Resources]:
         node, read = schema.section(self.stage.node, "resources", schema.RESOURCE_KEYS), self.stage.reader
         readers: tuple[Callable[[Point], Any], ...] = (
-            read(node, "cpus", convert.optional(convert.whole(1)), None),
+            read(node, "cpus", convert.optional(_cpus), None),
             read(node, "mem", convert.optional(convert.memory_mib), None),
             read(node, "time", convert.optional(convert.duration_s), None),
             read(node, "cpu_ok", convert.boolean, False),
@@ -132,7 +132,7 @@ class Builder:
             definition.mode.check(job, mode)
             job.mode = mode
             if cpus := job.resources.cpus:  # written for each process; executors count what a node must have
-                job.resources = job.resources._replace(cpus=cpus * mode.at_once(job.resources))
+                job.resources = job.resources._replace(cpus=min(cpus * mode.at_once(job.resources), ALL_CPUS))
         if definition.container:
             definition.container.check(job)
         job.digest = definition.digest(point.twin() if point.uses_job else point, None if point.uses_job else job)
@@ -157,6 +157,10 @@ class Builder:
                 "the launcher sets CUDA_VISIBLE_DEVICES for each job. Remove it, and choose with executor.gpus=[0,1].",
                 given["env"].place,
             )
+
+
+def _cpus(value: Value) -> int:
+    return ALL_CPUS if value == "all" else convert.whole(1)(value)
 
 
 def _gpus(value: Value) -> float:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from launcher.errors import Place
 
 ALL_GPUS = -1
+ALL_CPUS = 1 << 20  # more than a machine has, and so all that it has
 # Stands for the launch's number in ${job.snapshot}, so that a job's text is the same in every launch.
 THIS_LAUNCH = "@launch@"
 

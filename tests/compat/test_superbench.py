@@ -161,6 +161,41 @@ def test_an_exported_sweep_runs_by_itself_and_a_bad_host_fails_alone(project, sb
     assert summary(project) == {"a": {"x/bw": 1, "x/lat:1": 1, "gpu_temperature:0": 51}}
 
 
+def test_a_job_of_two_hosts_that_fails_or_times_out_gives_what_it_has(project, sb, hosts):
+    require("mpirun")
+    a, b = hosts.add("a"), hosts.add("b")
+    for host in (a, b):
+        install_sb(host.folder / "bin")
+    sb({"net": [{"name": "mpi", "proc_num": 1}], "slow": [LOCAL]})
+    b.write("fail.net.0", "code")
+    b.write("hold.slow")
+    assert project.cli(*RUN, *hosts.overrides, "sweep.stages.slow.resources.time=2s").exit_code == 1
+    status = project.status("o")
+    assert status["net"]["state"] == "failed" and "timeout" in status["slow_b"]["reason"]
+    assert summary(project)["b"]["net/bw"] == 10 and "slow/bw" not in summary(project)["b"]
+    for name in ("fail.net.0", "hold.slow"):
+        (b.path / name).unlink()
+    succeed(project, *RUN, *hosts.overrides)
+    assert [call["name"] for call in calls(b)][-2:] == ["net", "slow"]
+    assert [call["name"] for call in calls(a)].count("slow") == 1
+    assert [summary(project)[host][f"{name}/bw"] for host in "ab" for name in ("net", "slow")] == [0, 0, 10, 10]
+
+
+def test_a_rerun_waits_for_a_later_benchmark_that_is_still_running(project, sb):
+    sb({"x": [LOCAL], "y": [LOCAL]})
+    project.write("fail.x.0", "exit")
+    project.touch("hold.y")
+    first = project.start(*RUN, sweep=None)
+    wait_for(lambda: len(calls(project)) == 2)
+    first.kill()
+    (project.path / "fail.x.0").unlink()
+    second = project.start(*RUN, "executor.cpus=8", sweep=None)
+    wait_for(lambda: "ATTACH" in second.text)
+    (project.path / "hold.y").unlink()
+    outcome = second.wait()
+    assert outcome.exit_code == 0 and outcome.stdout.index("DONE      y") < outcome.stdout.index("LAUNCH    x")
+
+
 def test_a_registry_password_reaches_a_host_and_is_stored_nowhere(project, sb, hosts):
     a, runtime = hosts.add("a", shared=True), StandIn(project)
     install_sb(a.folder / "bin")

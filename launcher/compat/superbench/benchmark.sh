@@ -10,12 +10,12 @@ nodes=(a)   # the job's, in the order of its ranks
 start() { :; }
 # <<< this job
 rank=$PROC_RANK here=$PROC_LOCAL_RANK node=${nodes[0]}
-if [[ $mode != local ]]; then
-    node=${nodes[rank / procs]}
-    export PROC_RANK=$here # which names sb's directory
+if ((${#nodes[@]} > 1)); then
+    export NODE_RANK=$((rank / procs))
+    node=${nodes[NODE_RANK]}
 fi
-for i in "${!hosts[@]}"; do [[ ${hosts[i]} != "$node" ]] || export NODE_RANK=${NODE_RANK-$i}; done
-export NNODES=${NNODES-${#hosts[@]}} SB_WORKSPACE=$workspace
+[[ $mode == local ]] || export PROC_RANK=$here # which names sb's directory
+export SB_WORKSPACE=$workspace
 
 # Each attempt has a directory of its own, so that no rank of an earlier one is taken for its own.
 out=$results/attempt$LAUNCHER_ATTEMPT/$node

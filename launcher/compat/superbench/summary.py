@@ -110,12 +110,14 @@ class Summarizer:
 
     def _monitor(self, files: list[Path]) -> dict[str, Any]:
         table = _MONITORED_LATER if self._later else _MONITORED
-        samples = [sample for file in files for sample in self._samples(file)]
+        samples = [(file, sample) for file in files for sample in self._samples(file)]
         series: dict[str, list[Any]] = {}
-        for sample in sorted(samples, key=lambda sample: str(sample.get("time", ""))):
+        for file, sample in sorted(samples, key=lambda found: str(found[1].get("time", ""))):
             for key, value in sample.items():
                 if is_number(value):
                     series.setdefault(key, []).append(value)
+                elif value is not None and any(part in key for part in table):
+                    self._warn(file, f'a sample of "{key}" is not a number, so it is left out.')
         operations = {key: next((way for part, way in table.items() if part in key), None) for key in series}
         return {"monitor/" * self._later + key: reduce(way, series[key]) for key, way in operations.items() if way}
 

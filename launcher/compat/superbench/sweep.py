@@ -23,7 +23,6 @@ _GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 _ALL_GPUS = f"{_GPU_VARIABLE}=$(seq -s, 0 63)"
 _GPU_EACH = re.compile(rf"(^|\s){_GPU_VARIABLE}=['\"]?\{{proc_rank\}}['\"]?(\s|$)")
 _OF_THE_IMAGE = ("PATH", "LD_LIBRARY_PATH", "SB_MICRO_PATH")
-_ALL_CORES = 4096  # more than a machine has means all that it has, so nothing runs beside a benchmark
 
 
 class Site(NamedTuple):
@@ -70,7 +69,8 @@ def sweep(config: Config, site: Site) -> dict[str, Any]:
         stages[step.stage] = _stage(step, before, exports, config, site)
         before = step.stage
     summarize = f"{quote(sys.executable)} -m launcher.compat.superbench {quote(site.folder)}"
-    names = {"axes": {"node": site.hosts}} if site.hosts else {"vars": {"gpus": 8}} if site.on_slurm else {}
+    nodes = {host: {"rank": rank} for rank, host in enumerate(site.hosts)}
+    names = {"axes": {"node": nodes}} if site.hosts else {"vars": {"gpus": 8}} if site.on_slurm else {}
     return names | {
         "common": _literal(common),
         "stages": stages,
@@ -97,9 +97,10 @@ def _stage(step: Step, before: str, exports: str, config: Config, site: Site) ->
     # One host that blocked a job of all hosts would end it at once, and let the later ones jump the queue.
     needed = [] if "nodes" in resources else [PREPARE]
     keys["after"] = [*needed, {"stage": before, "as": "before", "all": True, "order_only": True}]
-    env = {BENCHMARK: benchmark.name, FIRST_RANK: str(step.first_rank)}
-    if mode.name == "local" and site.hosts and "MASTER_ADDR" not in config.env:
-        env["MASTER_ADDR"] = hosts[0]
+    env = {"NNODES": str(len(hosts)), "NODE_RANK": "${node.rank}" if "over" in keys else "0"}
+    env |= {"MASTER_ADDR": hosts[0]} if mode.name == "local" else {}  # the other modes set their own
+    env = {name: value for name, value in env.items() if name not in config.env}
+    env |= {BENCHMARK: benchmark.name, FIRST_RANK: str(step.first_rank)}
     if site.container and (passed := [k for k, v in mode.env.items() if v is None and k not in _OF_THE_IMAGE]):
         keys["container"] = {"pass_env": passed}
     if mode.name != "local":
@@ -130,7 +131,8 @@ def _resources(step: Step, site: Site) -> dict[str, Any]:
     if site.on_slurm:
         resources: dict[str, Any] = {"gpus": "${gpus}" if gpus == "all" else gpus}
     else:
-        resources = {"gpus": gpus, "cpu_ok": True, "cpus": _ALL_CORES}
+        # With all cores taken, a rerun also waits for a later benchmark that an earlier launch left running.
+        resources = {"gpus": gpus, "cpu_ok": True, "cpus": "all"}
     if timeout_s:
         resources["time"] = f"{(timeout_s + 2 * GRACE_S) * mode.procs if _takes_turns(mode) else timeout_s}s"
     return resources

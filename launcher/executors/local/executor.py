@@ -15,7 +15,7 @@ from launcher.executors.local.settings import Settings
 from launcher.launch.intent import Intent
 from launcher.launch.launch import Launch
 from launcher.launch.progress import Progress
-from launcher.plan.job import ALL_GPUS, Job, Resources
+from launcher.plan.job import ALL_CPUS, ALL_GPUS, Job, Resources
 
 if TYPE_CHECKING:
     from launcher.executors.local.gpus import Pool
@@ -97,7 +97,7 @@ class LocalExecutor:
                 f"{job.id} needs {count(gpus, 'GPU')}{kind}, and can have {len(among)} here{why}. The GPUs are: "
                 f"{self._pool.models()}. Change gpu_type or gpu_mem."
             )
-        if (wanted.cpus or 0) > self._cpus:
+        if wanted.cpus != ALL_CPUS and (wanted.cpus or 0) > self._cpus:
             notice(
                 f"{job.stage} asks for {wanted.cpus} cores, and gets the {count(self._cpus, 'core')} that there are."
             )

@@ -13,7 +13,7 @@ from launcher.errors import Place, Refusal, suggest
 from launcher.executors.slurm.settings import NO_GPU, Settings
 from launcher.files.packaged import packaged
 from launcher.files.text import read_text, shown
-from launcher.plan.job import ALL_GPUS, Job, Options
+from launcher.plan.job import ALL_CPUS, ALL_GPUS, Job, Options
 
 _SUFFIX = ".sbatch.j2"
 # sbatch refuses two options of one family, so the more specific source replaces the whole family.
@@ -93,6 +93,8 @@ class Headers:
         settings, wanted = self._settings, job.resources
         if wanted.gpus == ALL_GPUS:
             raise Refusal('Slurm must be told how many GPUs. Write a number instead of "all".')
+        if wanted.cpus == ALL_CPUS:
+            raise Refusal('Slurm must be told how many cores. Write a number instead of "all".')
         bundle = settings.for_gpu_type((wanted.gpu_type or settings.gpu_type) if wanted.gpus else NO_GPU)
         options: Options = {"nodes": str(wanted.nodes), "requeue": True, "kill-on-invalid-dep": "yes"}
         for layer in (settings.common.options, bundle.options, self._request(job, bundle.gpu_type), job.slurm):

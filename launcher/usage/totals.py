@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from launcher.plan.job import Job
+from launcher.plan.job import ALL_CPUS, Job
 from launcher.rundir.history import History
 from launcher.rundir.records import Attempt, read_lines
 
@@ -117,6 +117,7 @@ def _stage(name: str, rows: list[tuple[Span, dict[str, Any]]]) -> dict[str, Any]
         "attempts": len(rows),
         "gpu_hours": gpu_hours(span for span, _ in rows),
         "asked": {key: _most(getattr(r, key) for r in asked) for key in ("time_s", "cpus", "mem_mib", "gpu_mem_mib")}
+        | ({"cpus": None} if any(r.cpus == ALL_CPUS for r in asked) else {})
         | {"gpus": max(span.gpus for span, _ in rows)},
         "used": {
             "time_s": max(row["wall_s"] for row in used),

@@ -169,7 +169,8 @@ def test_a_job_of_two_hosts_that_fails_or_times_out_gives_what_it_has(project, s
     sb({"net": [{"name": "mpi", "proc_num": 1}], "slow": [LOCAL]})
     b.write("fail.net.0", "code")
     b.write("hold.slow")
-    assert project.cli(*RUN, *hosts.overrides, "sweep.stages.slow.resources.time=2s").exit_code == 1
+    limit = "sweep.stages.slow.resources.time='${node.rank}s'"  # none on a, and a second on b
+    assert project.cli(*RUN, *hosts.overrides, limit).exit_code == 1
     status = project.status("o")
     assert status["net"]["state"] == "failed" and "timeout" in status["slow_b"]["reason"]
     assert summary(project)["b"]["net/bw"] == 10 and "slow/bw" not in summary(project)["b"]

@@ -62,12 +62,6 @@ _check_parents() {
 # Prints something that changes whenever anything at or below path $1 is written.
 _signature() { find -L "$1" -printf '%p %i %s %T@ %C@\n' 2>/dev/null | cksum; }
 
-_was_open() {
-    local file
-    for file in "${_open_files[@]}"; do [[ $file -ef $1 || $file == "$1"/* ]] && return; done
-    return 1
-}
-
 # Sets _problem to what is wrong with the outputs, if anything.
 _check_outputs() {
     local entries size index=0
@@ -98,63 +92,15 @@ _check_outputs() {
 
 # ---------------------------------------------------------------- processes
 
-# Finds the job's live processes: those in its group, and those that left it but carry its mark.
-_find_processes() {
-    local file
-    _pids=()
-    while read -r file; do
-        file=${file#/proc/}
-        _pids[${file%/*}]=${file#*/}
-    done < <(grep -lzsE "^$_mark=|^[0-9]+ \(.*\) [^Z] [0-9]+ $_child " /proc/[0-9]*/{environ,stat})
-    ((${#_pids[@]}))
-}
+# shellcheck source=launcher/script/processes.sh
+source processes.sh
 
-_signal() {
-    local pid
-    kill -s "$1" -- "-$_child"
-    for pid in "${!_pids[@]}"; do [[ ${_pids[pid]} == stat ]] || kill -s "$1" "$pid"; done
-} 2>/dev/null
+_is_the_command() { (($1 == _child)); }
 
-_gone_within() {
-    local until=$((SECONDS + $1))
-    while _find_processes; do
-        ((SECONDS < until)) || return 1
-        sleep 0.05
-    done
-}
-
-# Asks the processes to end, then kills them.
-_end_processes() {
-    _find_processes || return
-    _signal TERM
-    _signal CONT
-    _gone_within "$_grace_s" && return
-    # A process stuck in a driver, or one that sudo started, may never go.
-    for _ in 1 2 3 4 5; do
-        _signal KILL
-        _gone_within 1 && return
-    done
-}
-
-# Passes Slurm's warning on to the outermost processes that handle it, as it would kill any other. A shell with an
-# EXIT trap handles every signal, SIGVTALRM too, only to die of it.
 _warn() {
-    local pid key value parent=() handles=()
-    _find_processes
-    for pid in "${!_pids[@]}"; do
-        while read -r key value; do
-            [[ $key == PPid: ]] && parent[pid]=$value
-            [[ $key == SigCgt: ]] && ((0x$value >> 9 & 1 && (!(0x$value >> 25 & 1) || pid == _child && _traps_usr1))) &&
-                handles[pid]=1
-        done <"/proc/$pid/status"
-    done
-    for pid in "${!handles[@]}"; do
-        value=${parent[pid]}
-        while [[ ${parent[value]} && ! ${handles[value]} ]]; do value=${parent[value]}; done
-        [[ ${handles[value]} ]] || kill -USR1 "$pid"
-    done
-    _say "the time limit is near; ${#handles[@]} of its processes handle SIGUSR1"
-} 2>/dev/null
+    _warn_processes
+    _say "the time limit is near; $_handlers of its processes handle SIGUSR1"
+}
 
 _stop_listening() {
     trap '' TERM INT HUP ALRM USR1
@@ -194,7 +140,7 @@ _begin() {
     local format
     [[ $_loaded_by == "$$" ]] || _identify_machine
     _started "$_self"
-    _mark=LAUNCHER_MARK_${_self}_$_ticks
+    _marked=LAUNCHER_MARK_${_self}_$_ticks=1
     _clock
     if [[ ! $_attempt ]]; then
         for ((_attempt = _first_attempt; ; _attempt++)); do [[ -e $_run_dir/attempts/$_id.$_attempt ]] || break; done
@@ -241,13 +187,13 @@ _prepare() {
 _run_command() {
     set -m # a process group of their own for the command and for the timer
     (
-        export LAUNCHER_JOB_ID=$_id LAUNCHER_ATTEMPT=$_attempt LAUNCHER_PORT=$_port "$_mark=1"
+        export LAUNCHER_JOB_ID=$_id LAUNCHER_ATTEMPT=$_attempt LAUNCHER_PORT=$_port "${_marked?}"
         _command
     ) &
     _child=$!
     if ((_limit_s)); then
         (
-            export "$_mark=1"
+            export "${_marked?}"
             _ours=$_ticks
             sleep "$_limit_s" && _started "$_self" && [[ $_ticks == "$_ours" ]] && kill -ALRM "$_self"
         ) &
@@ -275,10 +221,7 @@ _judge() {
     # What the command left running would go on writing, or hold a GPU. A `tee` gets a moment to finish.
     _open_files=() _remark=''
     if { [[ $_code != 0 || $_gpus ]] || kill -0 -- "-$_child" 2>/dev/null; } && ! _gone_within 2; then
-        # A link's mode in /proc/PID/fd shows how the file was opened.
-        for _pid in "${!_pids[@]}"; do
-            while read -r _file; do _open_files+=("$_file"); done < <(find "/proc/$_pid/fd" -type l -perm -u=w -printf '%l\n' 2>/dev/null)
-        done
+        _find_open_files
         _remark="processes that it left running were ended"
         _end_processes
     fi

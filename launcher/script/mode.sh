@@ -117,78 +117,16 @@ _take_gpus() {
 
 # ---------------------------------------------------------------- a rank's processes
 
-# Finds those whose mark matches $_mark, and those in group $_child.
-_find_processes() {
-    local file
-    _pids=()
-    while read -r file; do
-        file=${file#/proc/}
-        _pids[${file%/*}]=${file#*/}
-    done < <(grep -lzsE "^LAUNCHER_RANK_MARK=$_mark\$|^[0-9]+ \(.*\) [^Z] [0-9]+ ${_child:-none} " /proc/[0-9]*/{environ,stat})
-    ((${#_pids[@]}))
-}
+# shellcheck source=launcher/script/processes.sh
+source processes.sh
 
-_send() {
-    local pid
-    [[ ! $_child ]] || kill -s "$1" -- "-$_child"
-    for pid in "${!_pids[@]}"; do [[ ${_pids[pid]} == stat ]] || kill -s "$1" "$pid"; done
-} 2>/dev/null
+_is_the_command() { grep -qzx launcher-rank "/proc/$1/cmdline"; }
 
-_gone_within() {
-    local until=$((SECONDS + $1))
-    while _find_processes; do
-        ((SECONDS < until)) || return 1
-        sleep 0.1
-    done
-}
-
-_kill_processes() {
-    for _ in 1 2 3 4 5; do
-        _find_processes || return 0
-        _send KILL
-        sleep 0.1
-    done
-}
-
-_end_processes() {
-    _find_processes || return
-    _send TERM
-    _send CONT
-    _gone_within "$_grace_s" || _kill_processes
-}
-
-# Whether one of the processes has an output open for writing. A link's mode in /proc/PID/fd shows that.
 _writes_output() {
-    local pid file
-    for pid in "${!_pids[@]}"; do
-        while read -r file; do
-            for _output in "${_outputs[@]}"; do [[ $file -ef $_output || $file == "$_output"/* ]] && return; done
-        done < <(find "/proc/$pid/fd" -type l -perm -u=w -printf '%l\n' 2>/dev/null)
-    done
+    _find_open_files
+    for _output in "${_outputs[@]}"; do _was_open "$_output" && return; done
     return 1
 }
-
-# srun and mpirun would pass the warning to every process, and so kill those that do not handle it. As in the job's
-# script it goes to the outermost that do, and a shell with an EXIT trap only seems to handle it.
-_warn_processes() {
-    local pid key value parent=() handles=()
-    _find_processes
-    for pid in "${!_pids[@]}"; do
-        while read -r key value; do
-            [[ $key == PPid: ]] && parent[pid]=$value
-            [[ $key == SigCgt: ]] || continue
-            ((0x$value >> 9 & 1)) || continue
-            if ((!(0x$value >> 25 & 1))) || { ((_traps_usr1)) && grep -qzx 'launcher-rank' "/proc/$pid/cmdline"; }; then
-                handles[pid]=1
-            fi
-        done <"/proc/$pid/status"
-    done
-    for pid in "${!handles[@]}"; do
-        value=${parent[pid]}
-        while [[ ${parent[value]} && ! ${handles[value]} ]]; do value=${parent[value]}; done
-        [[ ${handles[value]} ]] || kill -USR1 "$pid"
-    done
-} 2>/dev/null
 
 # ---------------------------------------------------------------- starting the ranks
 
@@ -291,7 +229,7 @@ _read_state() {
 
 _start_rank() {
     local given=''
-    export LAUNCHER_RANK_MARK=$_mark
+    export "${_marked?}"
     [[ $_kind == ranks ]] || _become_command
     _list_gpus
     _divide_gpus "$PROC_LOCAL_RANK"
@@ -375,7 +313,7 @@ _role_node() {
 }
 
 _role_signal() {
-    _mark="$_tag/$_node_name/[0-9]+"
+    _marked="LAUNCHER_RANK_MARK=$_tag/$_node_name/[0-9]+"
     if [[ $1 == USR1 ]]; then _warn_processes; else _kill_processes; fi
     exit 0
 }
@@ -387,7 +325,7 @@ _role_rank() {
         exec >>"$_rank_logs$PROC_RANK.log" 2>&1 || exit 1
         _say "attempt $LAUNCHER_ATTEMPT: rank $PROC_RANK of $PROC_NUM starts on $_node_name"
     fi
-    _mark=$_tag/$_node_name/$$
+    _marked=LAUNCHER_RANK_MARK=$_tag/$_node_name/$$
     trap '_stopped=1' TERM INT HUP
     trap '_again=1' USR1
     set -m

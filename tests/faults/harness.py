@@ -145,7 +145,9 @@ class Round:
         return found
 
     def _excused(self, outcome):
-        return any(excuse in outcome.stderr for excuse in EXCUSES)
+        # For a moment after a restart, the controller knows of no GPUs.
+        excuses = [*EXCUSES, *["node configuration is not available"] * self.dealt["restart_the_controller"]]
+        return any(excuse in outcome.stderr for excuse in excuses)
 
 
 def play(seed, cluster=None, *, faults=5, environment=None, keep=None):

@@ -5,6 +5,14 @@ import pytest
 from tests.support.planning import one_stage, refusal
 
 
+def refused_under_caps(project):
+    """With 1 GB of memory and 60 seconds of CPU time."""
+    project.prefix = ["prlimit", "--as=1000000000", "--cpu=60"]
+    outcome = project.cli("plan", "+sweep=s")
+    assert outcome.exit_code == 2, outcome
+    return outcome.stderr
+
+
 def doubling(first, step, levels):
     return f"vars:\n  v0: {first}\n" + "".join(f"  v{i + 1}: {step(i)}\n" for i in range(levels))
 
@@ -28,7 +36,7 @@ def doubling(first, step, levels):
 )
 def test_a_sweep_that_explodes_is_refused(project, top, message):
     project.write("conf/sweep/s.yaml", one_stage("run: x ${v40}", top=top))
-    assert message in refusal(project)
+    assert message in refused_under_caps(project)
 
 
 @pytest.mark.parametrize("word", ["+a" + ".a" * 5000 + "=1", "+a=" + "[" * 5000], ids=["key", "value"])
@@ -38,7 +46,23 @@ def test_an_override_that_is_nested_too_deeply_is_refused(project, word):
 
 def test_too_many_jobs_are_refused(project):
     axes = "axes: {a: '${range:1000}', b: '${range:1000}', c: '${range:1000}'}"
-    assert "1,000,000,000 jobs" in refusal(project, one_stage("over: [a, b, c]", top=axes))
+    project.sweep(one_stage("over: [a, b, c]", top=axes))
+    assert "1,000,000,000 jobs" in refused_under_caps(project)
+
+
+def test_too_many_dependencies_are_refused_with_a_way_out(project):
+    stages = {"a": {"over": [{"i": "${range:4000}"}]}, "b": {"over": [{"j": "${range:4000}"}]}}
+    stages["b"]["after"] = {"stage": "a", "all": True}
+    project.sweep({"common": {"run": "x"}, "stages": stages})
+    assert "Put a stage with no axes in between" in refused_under_caps(project)
+
+
+@pytest.mark.parametrize("resolver", ["lines", "table"])
+def test_a_huge_file_of_values_is_refused(project, resolver):
+    with open(project.path / "values", "wb") as file:
+        file.truncate(20 << 30)
+    project.sweep(one_stage("over: a", top=f"axes: {{a: '${{{resolver}:values}}'}}"))
+    assert "larger than the limit" in refused_under_caps(project)
 
 
 @pytest.mark.parametrize(
@@ -52,4 +76,5 @@ def test_too_many_jobs_are_refused(project):
     ids=lambda value: value[:30],
 )
 def test_an_expression_that_explodes_is_refused(project, expression):
-    assert refusal(project, {"stages": {"job": {"run": "x", "when": expression}}}).startswith("conf/sweep/s.yaml:4")
+    project.sweep({"stages": {"job": {"run": "x", "when": expression}}})
+    assert refused_under_caps(project).startswith("error: conf/sweep/s.yaml:4")

@@ -19,7 +19,7 @@ _NODE_LOCAL = ("/tmp/", "/var/tmp/", "/dev/shm/", "/run/")
 _FIXES = {
     "account": "Check executor.account, and that it may use the partition.",
     "partition": "Check the partition's name; sinfo lists them.",
-    "node configuration": "Check its resources and its GPU type.",
+    "node configuration": "Check its resources and its GPU type or, if the controller has just restarted, try again.",
     "qos": "Check executor.qos.",
     "feature": "Check the constraint.",
     "gres": "Check resources.gpus, gpu_type and executor.gpu_style.",

@@ -10,18 +10,24 @@ from collections.abc import Iterable, Mapping
 
 _PATIENCE_S = 120
 # What sbatch prints before it sleeps for two minutes on a full cluster.
-_CLUSTER_FULL = "temporarily unable to accept job"
+_CLUSTER_FULL = "temporarily unable to accept job|job queue full"
 _NO_CONTACT = re.compile(
-    r"Unable to contact|timed out|Zero Bytes|Connection re(fused|set)|Transport endpoint|standby mode|no answer", re.I
+    r"Unable to contact|timed out|Zero Bytes|Connection re(fused|set)|Transport endpoint|standby mode|no answer"
+    r"|Rate limit exceeded",
+    re.I,
 )
-_AT_LIMIT = re.compile(rf"MaxSubmitJob|GrpSubmitJob|Resource temporarily unavailable|{_CLUSTER_FULL}")
+_AT_LIMIT = re.compile(rf"MaxSubmitJob|GrpSubmitJob|MaxJobCount|Resource temporarily unavailable|{_CLUSTER_FULL}")
 _INHERITED = ("SLURM_", "SLURMD_", "SRUN_", "SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_", "LAUNCHER_MARK_")
 _OF_A_JOB = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-_TO_REACH_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+_TO_REACH_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET")
 
 
 class SlurmError(Exception):
-    """Its text is Slurm's own words."""
+    """Its text is Slurm's own words, of which `lines` has all."""
+
+    def __init__(self, text: str, lines: Iterable[str] = ()) -> None:
+        super().__init__(text)
+        self.lines = list(lines) or [text]
 
     @property
     def no_contact(self) -> bool:
@@ -69,13 +75,14 @@ def run(*words: str, stdin: str = "", env: Mapping[str, str] | None = None) -> s
             break
         except subprocess.TimeoutExpired as waiting:
             to_send, said = None, (waiting.stderr or b"").decode(errors="replace")
-            if _CLUSTER_FULL in said or time.monotonic() > deadline:
+            if re.search(_CLUSTER_FULL, said) or time.monotonic() > deadline:
                 process.kill()
                 process.wait()
                 raise SlurmError(said.strip() or f"{words[0]} gave no answer in {_PATIENCE_S} s") from None
     done = subprocess.CompletedProcess(words, process.returncode, *(b.decode(errors="replace") for b in (out, err)))
     if done.returncode:
-        raise SlurmError(own_words(done.stderr or done.stdout) or f"{words[0]} exited with {done.returncode}")
+        said = done.stderr or done.stdout
+        raise SlurmError(own_words(said) or f"{words[0]} exited with {done.returncode}", said.splitlines())
     return done
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import re
 
-from launcher.executors.slurm.commands import SlurmError, run
+from launcher.executors.slurm.commands import SlurmError, own_words, run
 from launcher.executors.slurm.grouping import chunks, ranges
 from launcher.executors.slurm.queue import Row, read_queue
 from launcher.executors.slurm.survey import open_tickets, scancel
@@ -47,7 +47,8 @@ def _splits(batch: Batch) -> list[str]:
     """An array's pending elements share one record. Until each has its own, `aftercorr` is inexact, and a
     cancelled element vanishes and lets its children run. Any update that leaves an element out splits them."""
     comment = batch.comment if re.fullmatch(r"[^\"'\\]+", batch.comment) else "launcher"
-    return [_update(batch, chunk, f'Comment="{comment}"') for chunk in chunks(batch.indices[:-1], 300)]
+    comment = f'"{comment}"' if re.search(r"\s", comment) else comment  # scontrol leaves the quotes in the value
+    return [_update(batch, chunk, f"Comment={comment}") for chunk in chunks(batch.indices[:-1], 300)]
 
 
 def _updates(batch: Batch) -> list[str]:
@@ -74,6 +75,7 @@ def _scontrol(lines: list[str]) -> str:
     except SlurmError as error:
         if error.no_contact:
             raise
-        ended = re.compile(r"already finished|no longer pending|already completing|Invalid job id")
-        return "" if all(map(ended.search, str(error).split("; "))) else str(error)
+        # If some elements of an array fail a request, the others are listed too, with "No error".
+        harmless = re.compile(r"already finished|no longer pending|already completing|Invalid job id|: No error$")
+        return own_words("\n".join(line for line in error.lines if not harmless.search(line)))
     return ""

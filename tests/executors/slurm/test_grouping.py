@@ -3,7 +3,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from launcher.executors.slurm.commands import own_words, submitted_id
 from launcher.executors.slurm.grouping import Grouper, Spot, layers
+from launcher.executors.slurm.headers import stated_options
 from launcher.executors.slurm.queue import parse_queue
 from launcher.plan.job import Job
 
@@ -53,6 +55,14 @@ def test_each_job_waits_for_exactly_its_own_parents(rng, size):
     assert sorted(name for key, array in slurm.items() if key != "0" for name in array.values()) == sorted(
         jobs.keys() - earlier
     )
+
+
+@given(st.text())
+def test_any_answer_of_sbatch_gives_a_job_id_or_none(noise):
+    assert (submitted_id(noise) or "0").isascii()
+    assert submitted_id(f"{noise}\n123;cluster\n") == "123"
+    assert len(own_words(noise)) <= 1000
+    assert stated_options(f"#!/bin/bash\n#SBATCH {noise}\n#SBATCH --time=5\n")["time"] == "5"
 
 
 @given(st.text("0123456789_|[]-\nN/A ²"))

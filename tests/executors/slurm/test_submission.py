@@ -238,3 +238,14 @@ def test_a_user_who_is_not_root_can_submit_chain_retry_and_cancel(plain_cluster)
         assert project.lines("who") == ["nobody"] * 3
         assert project.cli("cancel", "runs/s", "--json").json == {"cancelled": ["c"]}
         assert not plain_cluster.jobs()
+
+
+def test_an_array_that_was_released_unrecorded_and_is_partly_over_is_left_to_run(project, slurm):
+    """scontrol then complains of one element, and lists the rest with "No error"."""
+    project.sweep(over=[{"i": [0, 1, 2, 3]}], run=f"echo ${{job.id}} >> ran; test ${{i}} = 1 || {hold()}")
+    project.succeed(SLURM, "executor.arrays=true")
+    wait_for(lambda: len(project.lines("ran")) == 4 and len(slurm.jobs()) == 3, pause=0.3)
+    journal = "runs/s/launches/0001/journal.jsonl"
+    project.write(journal, "".join(f"{line}\n" for line in project.lines(journal) if '"released"' not in line))
+    assert "one by one" not in project.succeed(SLURM, "executor.arrays=true").stderr
+    each_ran_once(project, slurm)

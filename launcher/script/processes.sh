@@ -1,0 +1,86 @@
+#!/usr/bin/env bash
+# Finding, warning and ending a command's processes. This text stands in job.sh and mode.sh, in the place of its name.
+# They set _child (the command's process group, or empty), _marked (a pattern for a variable that all of its processes
+# inherit), _grace_s and _traps_usr1, and define _is_the_command PID.
+# shellcheck disable=SC2154
+
+# Finds the live processes: those in the group, and those that left it but carry the mark.
+_find_processes() {
+    local file
+    _pids=()
+    while read -r file; do
+        file=${file#/proc/}
+        _pids[${file%/*}]=${file#*/}
+    done < <(grep -lzsE "^$_marked\$|^[0-9]+ \(.*\) [^Z] [0-9]+ ${_child:-none} " /proc/[0-9]*/{environ,stat})
+    ((${#_pids[@]}))
+}
+
+_signal() {
+    local pid
+    [[ ! $_child ]] || kill -s "$1" -- "-$_child"
+    for pid in "${!_pids[@]}"; do [[ ${_pids[pid]} == stat ]] || kill -s "$1" "$pid"; done
+} 2>/dev/null
+
+_gone_within() {
+    local until=$((SECONDS + $1))
+    while _find_processes; do
+        ((SECONDS < until)) || return 1
+        sleep 0.05
+    done
+}
+
+# A process stuck in a driver, or one that sudo started, may never go.
+_kill_processes() {
+    for _ in 1 2 3 4 5; do
+        _find_processes || return 0
+        _signal KILL
+        _gone_within 1 && return
+    done
+}
+
+# Asks the processes to end, then kills them.
+_end_processes() {
+    _find_processes || return
+    _signal TERM
+    _signal CONT
+    _gone_within "$_grace_s" || _kill_processes
+}
+
+# Sets _open_files to those that the processes have open for writing. A link's mode in /proc/PID/fd shows that.
+_find_open_files() {
+    local pid file
+    _open_files=()
+    for pid in "${!_pids[@]}"; do
+        while read -r file; do
+            _open_files+=("$file")
+        done < <(find "/proc/$pid/fd" -type l -perm -u=w -printf '%l\n' 2>/dev/null)
+    done
+}
+
+_was_open() {
+    local file
+    for file in "${_open_files[@]}"; do [[ $file -ef $1 || $file == "$1"/* ]] && return; done
+    return 1
+}
+
+# Passes Slurm's warning on to the outermost processes that handle it, as it would kill any other. A shell with an
+# EXIT trap handles every signal, SIGVTALRM too, only to die of it. Sets _handlers to how many handle it.
+_warn_processes() {
+    local pid key value parent=() handles=()
+    _find_processes
+    for pid in "${!_pids[@]}"; do
+        while read -r key value; do
+            [[ $key == PPid: ]] && parent[pid]=$value
+            [[ $key == SigCgt: ]] || continue
+            ((0x$value >> 9 & 1)) || continue
+            if ((!(0x$value >> 25 & 1))) || { ((_traps_usr1)) && _is_the_command "$pid"; }; then handles[pid]=1; fi
+        done <"/proc/$pid/status"
+    done
+    for pid in "${!handles[@]}"; do
+        value=${parent[pid]}
+        while [[ ${parent[value]} && ! ${handles[value]} ]]; do value=${parent[value]}; done
+        [[ ${handles[value]} ]] || kill -USR1 "$pid"
+    done
+    # shellcheck disable=SC2034
+    _handlers=${#handles[@]}
+} 2>/dev/null

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from launcher.drive import driver
+from launcher.drive.background import detach
 from launcher.errors import Place, Refusal, notice
 from launcher.executors import executor_kind
-from launcher.launch import driver
-from launcher.launch.background import detach
+from launcher.inquiry.target import Target
 from launcher.launch.picture import Standing, picture, tabled_jobs
 from launcher.launch.scoreboard import table_of
-from launcher.launch.target import Target
 from launcher.rundir.history import History
 from launcher.rundir.layout import run_dir_in
 from launcher.rundir.lock import holder

@@ -13,8 +13,8 @@ from launcher.rundir.layout import run_dir_in
 from launcher.sweep.request import Request
 
 if TYPE_CHECKING:
-    from launcher.launch.driver import Options
-    from launcher.launch.target import Target
+    from launcher.drive.driver import Options
+    from launcher.inquiry.target import Target
 
 VERBS = {
     "run": "skip what is done, attach to what is running, and run the rest (the default)",
@@ -105,14 +105,14 @@ class Arguments:
     docker_password: str | None = None
 
     def target(self) -> Target:
-        from launcher.launch.target import Target
+        from launcher.inquiry.target import Target
 
         words = (tuple(self.overrides), tuple(self.config_dir))
         name = self.verb if self.sweep else None
         return Target(Request(os.getcwd(), self.file, *words, self.sweep, name, self.multirun), self.run_dir)
 
     def options(self) -> Options:
-        from launcher.launch.driver import Options
+        from launcher.drive.driver import Options
 
         return Options(self.only, self.redo, self.changed, self.max_failures, self.wait)
 

@@ -17,8 +17,8 @@ from launcher.executors.slurm.commands import SlurmError, run
 from launcher.files.text import shown
 from launcher.rundir.layout import Layout
 from launcher.rundir.lock import holder
+from launcher.text import printable
 from launcher.views.output import Output
-from launcher.views.text import printable
 
 _LIMITS = ("MaxArraySize", "MaxJobCount", "MinJobAge", "JobRequeue", "AccountingStorageType")
 _LOW_SPACE = 100 << 20

@@ -13,14 +13,14 @@ from collections.abc import Iterator
 from launcher.cli.arguments import Arguments
 from launcher.errors import Refusal, listing, notice
 from launcher.executors import fetch_logs
+from launcher.inquiry.target import Target
 from launcher.launch.picture import known_jobs, picture
-from launcher.launch.target import Target
 from launcher.plan.job import Job
 from launcher.plan.selection import select
 from launcher.rundir.layout import Layout
 from launcher.rundir.lock import holder
+from launcher.text import log_end
 from launcher.views.output import Output
-from launcher.views.text import log_end
 
 _FOLLOW_S = 0.2
 

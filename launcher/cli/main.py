@@ -13,8 +13,8 @@ from typing import NoReturn
 
 from launcher.cli.arguments import FRONT_ENDS, parse_arguments
 from launcher.errors import Refusal
+from launcher.text import printable
 from launcher.views.output import Output, notices_shown, write
-from launcher.views.text import printable
 
 REFUSED, INTERRUPTED = 2, 130
 

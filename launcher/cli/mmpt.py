@@ -7,11 +7,11 @@ from launcher.cli.arguments import Arguments
 from launcher.compat.mmpt import generated, sweep
 from launcher.compat.mmpt.commands import job_type
 from launcher.compat.mmpt.projects import Projects
+from launcher.drive.driver import preview
 from launcher.errors import Place, Refusal, notice
-from launcher.launch.driver import preview
 from launcher.rundir.history import read_history
+from launcher.text import printable
 from launcher.views.output import Output
-from launcher.views.text import printable
 
 
 def main(arguments: Arguments, output: Output) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from launcher.cli.arguments import Arguments
-from launcher.launch.driver import preview
+from launcher.drive.driver import preview
 from launcher.views import plan as view
 from launcher.views.output import Output
 

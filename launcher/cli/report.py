@@ -6,12 +6,12 @@ from launcher.cli.arguments import Arguments
 from launcher.errors import notice
 from launcher.files.atomic import replace_file
 from launcher.files.text import shown
+from launcher.inquiry.situation import Situation
 from launcher.launch.scoreboard import table_of
-from launcher.launch.situation import Situation
 from launcher.rundir.launches import launch_numbers
+from launcher.text import printable
 from launcher.views.output import Output
 from launcher.views.report.page import page
-from launcher.views.text import printable
 
 
 def main(arguments: Arguments, output: Output) -> int:

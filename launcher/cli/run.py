@@ -6,7 +6,7 @@ import gc
 from collections.abc import Callable
 
 from launcher.cli.arguments import Arguments
-from launcher.launch.driver import drive
+from launcher.drive.driver import drive
 from launcher.launch.launch import Launch
 from launcher.views import status
 from launcher.views.output import Output
@@ -21,7 +21,7 @@ def main(arguments: Arguments, output: Output, started: Callable[[], object] = l
 
     if arguments.detach:
         from launcher.cli import status as status_verb
-        from launcher.launch.background import detach
+        from launcher.drive.background import detach
 
         detach(arguments.target(), arguments.options(), output)
         started()

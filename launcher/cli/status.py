@@ -10,13 +10,13 @@ from typing import Any
 from launcher.cli.arguments import Arguments
 from launcher.errors import NoSweep, Refusal
 from launcher.files.text import shown
+from launcher.inquiry.situation import Situation
+from launcher.inquiry.target import Target
 from launcher.launch.progress import summary
-from launcher.launch.situation import Situation
-from launcher.launch.target import Target
 from launcher.rundir.recent import recent
+from launcher.text import printable
 from launcher.views import overview, screen
 from launcher.views.output import Output
-from launcher.views.text import printable
 
 _MOST_RUNS = 10
 _PAUSE_S, _SLURM_PAUSE_S = 1, 10

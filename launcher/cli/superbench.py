@@ -12,17 +12,17 @@ from launcher.cli import front_end
 from launcher.cli.arguments import Arguments
 from launcher.compat.superbench import outputs, sweep
 from launcher.compat.superbench.config import read_config
+from launcher.drive.driver import preview
 from launcher.errors import Place, Refusal, notice
 from launcher.executors.settings import Section
 from launcher.executors.ssh.settings import inventory_of
 from launcher.files.text import shown
-from launcher.launch.driver import preview
 from launcher.plan.container import is_for_apptainer
 from launcher.rundir.layout import INNER_RUN_DIR
 from launcher.script.quoting import quote
 from launcher.sweep.syntax import escaped
+from launcher.text import printable
 from launcher.views.output import Output
-from launcher.views.text import printable
 
 PASSWORD = "SB_DOCKER_PASSWORD"
 _COMMAND_LINE = Place("command line")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from launcher.cli.arguments import Arguments
 from launcher.plan.selection import select
+from launcher.text import columns
 from launcher.usage import totals
 from launcher.views import usage as view
 from launcher.views.output import Output
-from launcher.views.text import columns
 
 
 def main(arguments: Arguments, output: Output) -> int:

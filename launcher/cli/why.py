@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from launcher.cli.arguments import Arguments
-from launcher.launch.situation import Situation
+from launcher.inquiry.situation import Situation
 from launcher.views import why as view
 from launcher.views.output import Output
 

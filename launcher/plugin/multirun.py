@@ -14,13 +14,13 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from hydra_plugins import _launcher_job as files
+from launcher.drive.background import detach
+from launcher.drive.driver import Outcome, drive, preview
 from launcher.errors import Place, Refusal, notice
 from launcher.executors import executor_kind
-from launcher.launch.background import detach
-from launcher.launch.driver import Outcome, drive, preview
+from launcher.inquiry.target import Target
 from launcher.launch.intent import Intent
 from launcher.launch.picture import Standing
-from launcher.launch.target import Target
 from launcher.plan.job import Job
 from launcher.plugin import translate
 from launcher.plugin.program import Program

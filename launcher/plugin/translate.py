@@ -12,8 +12,8 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from hydra_plugins._launcher_job import RETURN, VALUE
+from launcher.drive.driver import Options
 from launcher.errors import Place, Refusal
-from launcher.launch.driver import Options
 from launcher.plan.job import Job
 from launcher.rundir.layout import Layout
 from launcher.sweep.compiled import digest

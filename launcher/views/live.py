@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, TextIO
 
 from launcher.launch.progress import Display, Event, Tally
+from launcher.text import duration, printable
 from launcher.views import screen
-from launcher.views.text import duration, printable
 
 if TYPE_CHECKING:
     from rich.live import Live

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from launcher.views.text import printable
+from launcher.text import printable
 
 
 class Output:

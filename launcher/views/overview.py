@@ -9,15 +9,15 @@ from typing import Any
 
 from launcher.errors import count, listing
 from launcher.files.text import shown
-from launcher.launch.finish import finish_failure
-from launcher.launch.forecast import forecast
+from launcher.inquiry.forecast import forecast
+from launcher.inquiry.situation import Situation
 from launcher.launch.picture import Standing
-from launcher.launch.situation import Situation
+from launcher.rundir.finishes import finish_failure
 from launcher.rundir.records import Attempt
+from launcher.text import duration, log_end
 from launcher.usage.totals import gpu_hours, spans
 from launcher.views import screen, status
 from launcher.views.screen import Line
-from launcher.views.text import duration, log_end
 from launcher.views.usage import hours_line
 
 

@@ -12,7 +12,7 @@ from launcher.launch.intent import Intent
 from launcher.launch.picture import standings
 from launcher.plan.job import THIS_LAUNCH, Job, set_fields
 from launcher.plan.verdict import Action
-from launcher.views.text import columns, printable
+from launcher.text import columns, printable
 
 _MOST_LISTED = 12
 _MOST_DIFFS = 3

@@ -15,8 +15,8 @@ from launcher.results.arrange import best_cells, direction
 from launcher.results.problems import printable
 from launcher.results.readers import Number, as_number
 from launcher.results.table import Cell, Summary, Table
+from launcher.text import width
 from launcher.views.screen import is_terminal
-from launcher.views.text import width
 
 FORMATS = ("json", "csv", "md", "latex")
 

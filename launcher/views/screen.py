@@ -8,8 +8,8 @@ from collections import Counter
 from typing import TYPE_CHECKING, TextIO
 
 from launcher.launch.progress import summary
+from launcher.text import printable, width
 from launcher.views.output import write
-from launcher.views.text import printable, width
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -12,7 +12,7 @@ from launcher.launch.picture import STATES, Standing
 from launcher.launch.progress import summary
 from launcher.rundir.history import History
 from launcher.rundir.records import Record
-from launcher.views.text import log_end, printable
+from launcher.text import log_end, printable
 
 _MOST_LOGS = 10
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from launcher.views.text import duration
+from launcher.text import duration
 
 LEGEND = "Cells are used / asked for. Time and memory are the most of any attempt; cores and GPU load are means."
 

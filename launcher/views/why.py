@@ -8,12 +8,12 @@ from typing import Any
 
 from launcher.errors import count, listing
 from launcher.files.text import shown
+from launcher.inquiry.situation import Situation
 from launcher.launch.picture import Standing
-from launcher.launch.situation import Situation
 from launcher.script.quoting import quote
+from launcher.text import duration, log_end, printable
 from launcher.views.overview import where
 from launcher.views.plan import difference
-from launcher.views.text import duration, log_end, printable
 
 _SLURM_REASONS = {
     "Priority": "jobs of higher priority are ahead of it",

@@ -29,8 +29,8 @@ from launcher.launch.progress import Progress
 from launcher.plan.job import Job
 from launcher.plan.verdict import Action
 from launcher.rundir.records import Attempt
+from launcher.text import duration
 from launcher.usage.sampler import Sampler, Watched
-from launcher.views.text import duration
 
 if TYPE_CHECKING:
     from launcher.executors.local.sharing import Sharing

@@ -28,7 +28,7 @@ def submit_finisher(launch: Launch, headers: Headers) -> bool:
     last = next(reversed(plan.jobs.values()))
     billing = {key: value for key, value in last.slurm.items() if key in ("account", "partition", "qos")}
     header = headers.of(Job("on_finish", "on_finish", {}, "", resources=Resources(0, 1, 1024, 600), slurm=billing))
-    run = f"exec {quote(sys.executable)} -m launcher.launch.finish {quote(layout.path)} {launch.number}"
+    run = f"exec {quote(sys.executable)} -m launcher.drive.finish {quote(layout.path)} {launch.number}"
     earlier: list[str] = []
     try:
         for index, these in enumerate(chunks(ids, _MOST_NAMED), 1):

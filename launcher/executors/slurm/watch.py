@@ -9,7 +9,7 @@ from launcher.errors import notice
 from launcher.executors.slurm.survey import open_tickets, read_news, survey
 from launcher.launch.launch import Launch
 from launcher.launch.progress import Progress
-from launcher.views.text import duration
+from launcher.text import duration
 
 _SLOWEST_ASK_S = 30
 

@@ -11,14 +11,14 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from launcher.files.text import shown
+from launcher.inquiry.situation import Situation
 from launcher.launch.progress import summary
-from launcher.launch.situation import Situation
 from launcher.results.arrange import best_cells
 from launcher.results.table import Table
+from launcher.text import log_end, printable
 from launcher.usage import totals
 from launcher.views import results, usage, why
 from launcher.views.report import graph, plots
-from launcher.views.text import log_end, printable
 
 _MOST_LOGS, _MOST_ROWS = 20, 5000  # logs are for each cause
 

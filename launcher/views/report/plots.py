@@ -7,8 +7,8 @@ import html
 from typing import Any
 
 from launcher.results.table import Table
+from launcher.text import duration, printable
 from launcher.usage.totals import Span
-from launcher.views.text import duration, printable
 
 _PALETTE = ("#4477aa", "#228833", "#ccbb44", "#66ccee", "#aa3377", "#999933", "#332288", "#44aa99")
 _FAILED = "#dd3333"

@@ -9,19 +9,19 @@ import subprocess
 import sys
 
 import launcher
+from launcher.drive.driver import Options, drive
 from launcher.errors import Refusal
 from launcher.files.text import shown
-from launcher.launch.driver import Options, drive
+from launcher.inquiry.target import Target
 from launcher.launch.launch import Launch
-from launcher.launch.target import Target
 from launcher.script.quoting import quote
 from launcher.sweep.request import Request
+from launcher.text import printable
 from launcher.views.output import Output, notices_shown
 from launcher.views.question import ask, refuse_changes
-from launcher.views.text import printable
 
 # Not -m, which would find a launcher.py of the user's first.
-_START = "import sys; sys.path[0] = sys.argv[1]; from launcher.launch.background import serve; serve()"
+_START = "import sys; sys.path[0] = sys.argv[1]; from launcher.drive.background import serve; serve()"
 
 
 def detach(target: Target, options: Options, output: Output, answer_form: str | None = None) -> None:

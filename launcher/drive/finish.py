@@ -1,11 +1,10 @@
 """`on_finish`: make the results file final, then run the user's command, once for each end that a study comes to.
 
-On Slurm a last batch job runs this module: python -m launcher.launch.finish RUN_DIR LAUNCH
+On Slurm a last batch job runs this module: python -m launcher.drive.finish RUN_DIR LAUNCH
 """
 
 from __future__ import annotations
 
-import contextlib
 import os
 import subprocess
 import sys
@@ -14,14 +13,13 @@ from collections import Counter
 
 from launcher.errors import notice
 from launcher.executors import current_history
-from launcher.files.atomic import replace_file
 from launcher.files.text import shown
 from launcher.launch.picture import picture
 from launcher.launch.progress import summary
 from launcher.launch.scoreboard import publish, results_path, table_of
+from launcher.rundir.finishes import claim_finish, note_finish_failure
 from launcher.rundir.history import History
 from launcher.rundir.layout import LAG_S, Layout
-from launcher.sweep.compiled import digest
 from launcher.views.output import notices_shown
 
 
@@ -33,7 +31,7 @@ def finish(history: History, *, unfinished: tuple[str, ...] = ("queued", "runnin
     counts = Counter(found[name].state for name in {*latest.ids} - {*latest.left_out})
     if any(counts[state] for state in unfinished):
         return False
-    if not (latest.on_finish and _claim(mark := _mark(history))):
+    if not (latest.on_finish and claim_finish(history)):
         return True
     variables = {
         "LAUNCHER_RUN_DIR": layout.path,
@@ -49,29 +47,8 @@ def finish(history: History, *, unfinished: tuple[str, ...] = ("queued", "runnin
             command, cwd=plan.root, env=os.environ | variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         )
     if code:
-        replace_file(f"{mark}/failed", f"{code}\n", durable=False)
+        note_finish_failure(history, code)
         notice(f"on_finish failed with exit code {code}. Its log is {shown(layout.finish_log)}.")
-    return True
-
-
-def finish_failure(history: History) -> str | None:
-    """The exit code, if on_finish failed at the end that the study is now at."""
-    if history.latest and history.latest.on_finish:
-        with contextlib.suppress(OSError), open(f"{_mark(history)}/failed") as file:
-            return file.read().strip()
-    return None
-
-
-def _mark(history: History) -> str:
-    attempts = sorted((name, record.latest_number) for name, record in history.records.items() if record.attempts)
-    return f"{history.layout.finishes}/{digest(repr(attempts))}"
-
-
-def _claim(mark: str) -> bool:
-    try:
-        os.makedirs(mark)
-    except FileExistsError:
-        return False
     return True
 
 

@@ -1,4 +1,4 @@
-"""A launch from start to end, for the command line, the Python API and the Hydra plugins alike."""
+"""A launch from start to end."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from launcher import executors
 from launcher.errors import Refusal, listing, notice
 from launcher.files.text import shown
+from launcher.inquiry.target import Target
 from launcher.launch.control import Message, signals_to
 from launcher.launch.intent import Intent
 from launcher.launch.lag import wait_for_late_outputs
@@ -17,16 +18,15 @@ from launcher.launch.launch import Launch, in_the_way
 from launcher.launch.picture import Standing, picture
 from launcher.launch.progress import Progress, Tally
 from launcher.launch.scoreboard import results_path
-from launcher.launch.target import Target
 from launcher.plan.verdict import Action, Wishes
 from launcher.rundir.history import History
 from launcher.rundir.launches import launch_numbers
 from launcher.rundir.lock import Lock, holder
 from launcher.rundir.recent import remember
 from launcher.script.quoting import quote
+from launcher.text import printable
 from launcher.views import live, status
 from launcher.views.output import Output
-from launcher.views.text import printable
 
 _UNDER_WAY = ("queued", "running")
 
@@ -158,7 +158,7 @@ def _run(launch: Launch, executor: executors.Executor, output: Output, show_resu
             printable(f"Slurm runs them by itself. To follow them: launcher status {quote(shown(launch.layout.path))}")
         )
     if finished and plan.on_finish and not launch.shortfall:
-        from launcher.launch.finish import finish
+        from launcher.drive.finish import finish
 
         finish(history)
     ok = not launch.shortfall and all(standing.state in ("done", *_UNDER_WAY) for standing in ours)

@@ -6,13 +6,13 @@ from functools import cached_property
 
 from launcher.errors import notice
 from launcher.executors import current_history
-from launcher.launch.causes import Cause, cause
+from launcher.inquiry.causes import Cause, cause
+from launcher.inquiry.target import Target
 from launcher.launch.picture import Standing, picture
-from launcher.launch.target import Target
 from launcher.plan.selection import select
 from launcher.rundir.launches import read_pool
 from launcher.rundir.lock import holder
-from launcher.views.text import log_end
+from launcher.text import log_end
 
 _MOST_LOGS = 500  # further failures are grouped by what their records say
 

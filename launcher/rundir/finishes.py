@@ -1,0 +1,36 @@
+"""A mark for each end of a study that `on_finish` has been run for."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from launcher.files.atomic import replace_file
+from launcher.rundir.history import History
+from launcher.sweep.compiled import digest
+
+
+def claim_finish(history: History) -> bool:
+    """False if it has been run, or is being run, for the end that the study is at."""
+    try:
+        os.makedirs(_mark(history))
+    except FileExistsError:
+        return False
+    return True
+
+
+def note_finish_failure(history: History, exit_code: int) -> None:
+    replace_file(f"{_mark(history)}/failed", f"{exit_code}\n", durable=False)
+
+
+def finish_failure(history: History) -> str | None:
+    """The exit code, if on_finish failed at the end that the study is now at."""
+    if history.latest and history.latest.on_finish:
+        with contextlib.suppress(OSError), open(f"{_mark(history)}/failed") as file:
+            return file.read().strip()
+    return None
+
+
+def _mark(history: History) -> str:
+    attempts = sorted((name, record.latest_number) for name, record in history.records.items() if record.attempts)
+    return f"{history.layout.finishes}/{digest(repr(attempts))}"

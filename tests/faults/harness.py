@@ -131,9 +131,9 @@ class Round:
             if outcomes[-1].exit_code == 0:
                 break
         else:
-            return [f"it never came to an end: {outcomes[-1]}"]
+            return [*self.study.violations(self.project, self.evidence), f"it never came to an end: {outcomes[-1]}"]
         found = [f"a launch was refused: {o.stderr}" for o in outcomes if o.exit_code == 2 and not self._excused(o)]
-        found += self.study.violations(self.project, self.evidence)
+        found += self.study.violations(self.project, self.evidence) + self.study.wrong_results(self.project)
         os.environ["LAUNCHER_LEASE_DIR"] = str(self.evidence)
         left = {"a process": self.project.leftovers, "a lease": Ledger().read}
         left |= {"a queued job": self.cluster.jobs} if self.cluster else {}

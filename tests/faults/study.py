@@ -76,8 +76,11 @@ class Study:
             earlier = (project.lines(f"runs/s/attempts/{name}.{number}") for number in range(1, int(attempt)))
             if not redone_for_news and any(_says_success(line) for lines in earlier for line in lines):
                 found.append(f"{name} ran again after it had finished")
+        return found
+
+    def wrong_results(self, project):
         results = {key: row.get("value") for key, row in json.loads(project.read("runs/s/results.json")).items()}
-        return found + [f"the results are {results}, not {self.expected}"] * (results != self.expected)
+        return [f"the results are {results}, not {self.expected}"] * (results != self.expected)
 
 
 def _says_success(line):

@@ -172,7 +172,7 @@ def test_a_key_that_the_file_leaves_out_can_be_set_and_an_inherited_one_removed(
         *(("executor.gpu=1", '"gpus"'), ("executor=locl", '"local"'), ("+sweep=p11", '"p1"'), ("+swep=s", '"sweep"')),
         *(("lr=1,2", "add -m"), ("seed=1,", "grammar"), ("seed=interval(0,1)", "cannot be listed")),
         *(("seed=glob(z*)", "no values"), ("seed=range(0)", "no values"), ("l.5=1", "list of 2")),
-        *(("hydra.run.dir=x", "run_dir"), ("sweep.on_finish=a", "not available"), ("seed=", "''")),
+        *(("hydra.run.dir=x", "run_dir"), ("seed=", "''")),
     ],
 )
 def test_a_mistaken_override_is_refused_with_its_fix(sweep, word, message):

@@ -52,7 +52,7 @@ def main(arguments: Arguments, output: Output) -> int:
     spared = {*left, *unfetched, *filter(history.succeeded, live)}
     cancelled = [name for name in names if name not in spared]
     if unfetched:
-        notice(f"{listing(unfetched)} had already finished on its host. The next launch fetches the outputs.")
+        notice(f"{listing(unfetched)} had already finished. The next launch fetches the outputs.")
     if orphaned:
         notice(f"{listing(orphaned)} had vanished; any processes that were left of it have been ended.")
     if left:

@@ -40,13 +40,15 @@ def act(
     return run.main(arguments, output, on_start)
 
 
-def _export(arguments: Arguments, output: Output, beside: tuple[str, ...]) -> int:
+def _export(arguments: Arguments, output: Output, needed: tuple[str, ...]) -> int:
     if arguments.multirun:
         raise Refusal("--export prints one sweep. Drop -m, and give it when you run the file.", Place("command line"))
     target = arguments.target()
     target.planner.check_overrides_were_used()
     study = target.studies[0]
     document, header = study.sweep, ""
+    overridden = {re.split(r"\W", word.lstrip("+~"))[0] for word in arguments.overrides}
+    beside = [key for key in ("run_dir", "executor") if key in needed or (key in overridden and key in study.config)]
     if beside:
         document, header = Mapping(study.config.place), "# @package _global_\n"
         if "executor" in beside:

@@ -35,7 +35,7 @@ def main(arguments: Arguments, output: Output) -> int:
     chosen = exact or (select(jobs, arguments.only, "logs") if arguments.only else set(jobs))
     paths = {name: history.layout.log(name) for name in jobs if name in chosen}
     ranked = [job for name in paths if (job := jobs[name]).mode and job.mode.kind == "ranks"]
-    for problem in fetch_logs(history, chosen):
+    for problem in (problems := fetch_logs(history, chosen)):
         notice(f"{problem}. The log is as it was last fetched.")
     if output.as_json:
         if arguments.follow:
@@ -60,7 +60,8 @@ def main(arguments: Arguments, output: Output) -> int:
         printer.print_news()
     printer.print_news()
     if not printer.offsets:
-        notice(f"there is no log yet: {listing(paths)} has not been started.")
+        why = "none of it was fetched from its host" if problems else f"{listing(paths)} has not been started"
+        notice(f"there is no log yet: {why}.")
     return 0
 
 

@@ -39,7 +39,11 @@ class Situation:
 
     @property
     def under_way(self) -> bool:
-        return bool(self.driver) or any(s.state in ("running", "queued") for s in self.standings.values())
+        """Whether anything will change without a further launch."""
+        return bool(self.driver) or any(
+            state in ("running", "queued") and not getattr(self.history.last(job.id), "unfetched", False)
+            for job, state, _ in self.standings.values()
+        )
 
     def cause(self, standing: Standing, *, read_log: bool = True) -> Cause:
         name, last = standing.job.id, self.history.last(standing.job.id)

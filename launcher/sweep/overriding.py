@@ -123,8 +123,9 @@ class Edits:
             to_add = (
                 f" To add it, write +{override.key}=..." if here not in (("executor",), ("sweep", "stages")) else ""
             )
-            if here == ("executor",) and key in ("gpus", "partition", "account"):
-                owner = "the local executor" if key == "gpus" else "executor=slurm"
+            owners = {"gpus": "the local executor", "inventory": "executor=ssh", "ssh_config": "executor=ssh"}
+            owners |= dict.fromkeys(("partition", "account"), "executor=slurm")
+            if here == ("executor",) and (owner := owners.get(key)):
                 raise Refusal(f'"{key}" is a key of {owner} only. Remove it, or choose that executor.')
             raise Refusal(f'{".".join(here)} has no "{key}". {suggest(key, known)}{to_add}')
         if here == ("sweep", "vars"):

@@ -9,7 +9,7 @@ from typing import Any
 
 from launcher.errors import count, listing
 from launcher.files.text import shown
-from launcher.inquiry.forecast import forecast
+from launcher.inquiry.forecast import Forecast, forecast
 from launcher.inquiry.situation import Situation
 from launcher.launch.picture import Standing
 from launcher.rundir.finishes import finish_failure
@@ -26,8 +26,12 @@ def document(situation: Situation) -> dict[str, Any]:
     causes = {standing.job.id: cause.text for group in situation.failures for standing, cause in group}
     for job in found["jobs"]:
         job["cause"] = causes.get(job["id"])
-    left = forecast(situation.standings.values(), situation.history, situation.pool)
+    left = _forecast(situation)
     return found | {"time_left_s": left and round(left.seconds, 2), "gpu_hours": _hours(situation)}
+
+
+def _forecast(situation: Situation) -> Forecast | None:
+    return forecast(situation.standings.values(), situation.history, situation.pool) if situation.under_way else None
 
 
 def _hours(situation: Situation) -> dict[str, float]:
@@ -77,10 +81,10 @@ def _title(situation: Situation) -> Line:
 
 def _progress(situation: Situation, done: int) -> list[Line]:
     line = [(f"{done:,} of {len(situation.shown):,} done", "bold")]
-    if left := forecast(situation.standings.values(), situation.history, situation.pool):
+    if left := _forecast(situation):
         line.append((f", about {duration(left.seconds)} left", "bold"))
         line += [(f" (a guess for {listing(left.guessed, 2)})", "dim")] * bool(left.guessed)
-    elif not situation.under_way and any(standing.state == "pending" for standing in situation.shown):
+    elif not situation.under_way and any(standing.state in ("pending", "running") for standing in situation.shown):
         line.append(("; launch again to run the rest", ""))
     hours, code = _hours(situation), finish_failure(situation.history)
     more: list[Line] = [[(hours_line(hours), "")]] if hours["used"] else []
@@ -88,6 +92,8 @@ def _progress(situation: Situation, done: int) -> list[Line]:
 
 
 def where(attempt: Attempt) -> str:
+    if attempt.placement:
+        return attempt.reason or attempt.placement.where
     if attempt.on_slurm or (attempt.process and not attempt.process.is_here()):
         return f"on {attempt.node}" + f", Slurm job {attempt.slurm_id}" * attempt.on_slurm
     return f"on GPU {','.join(attempt.gpu_names)}" if attempt.gpus else "on CPU"
@@ -98,5 +104,7 @@ def _running(standing: Standing, situation: Situation, visible: bool) -> Line:
     if not (visible and last and last.started):
         return [(f"  {name}", "")]
     said = [line for line in log_end(situation.history.layout.log(name), 1, 2048) if not line.startswith("[launcher ")]
+    if last.unfetched:
+        return [(f"  {name}  {where(last)}", "")]
     place = standing.reason if "cannot be checked" in standing.reason else where(last)
     return [(f"  {name}  {place}  {duration(time.time() - last.started)}  ", ""), ("".join(said).strip(), "dim")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Collection
 from typing import Any
@@ -50,7 +51,7 @@ def ending(standings: Collection[Standing], history: History) -> str:
         log, below = history.layout.log(job.id), blocked[f"{job.id} failed"]
         lines.append(f"\n{job.id} failed: {reason}" + (f"; this blocks {count(below, 'job')}" if below else ""))
         lines += [f"  | {line}" for line in (log_end(log) if index < _MOST_LOGS else ())]
-        lines.append(f"  log: {shown(log)}")
+        lines += [f"  log: {shown(log)}"] * os.path.exists(log)
     ran = (history.last(job.id) for job, state, _ in standings if state == "done")
     remarks = [a for a in ran if a and a.number and a.reason and history.latest and a.launch == history.latest.number]
     lines += [f"\n{a.job} is done, but {a.reason}. To run it afresh: --redo {a.job}" for a in remarks[:_MOST_LOGS]]

@@ -64,7 +64,8 @@ def story(standing: Standing, situation: Situation) -> dict[str, Any]:
         found["lines"] = [line.strip() for line in difference(history.as_run(last), job)] if last else []
         found["reason"] += ". To go on, launch with --changed=keep or --changed=rerun"
     elif state == "running" and last:
-        found["reason"] = f"attempt {last.number} {where(last)}, for {duration(time.time() - (last.started or 0))}"
+        since = f", for {duration(time.time() - last.started)}" if last.started and not last.unfetched else ""
+        found["reason"] = f"attempt {last.number} {where(last)}{since}"
         found["lines"] = log_end(history.layout.log(job.id), 5)
     elif state == "done" and last:
         took = f"attempt {last.number} took {duration((last.ended or 0) - (last.started or 0))}"
@@ -83,7 +84,7 @@ def text(found: dict[str, Any]) -> str:
         f"{found['id']} {verb}{found['state']}" + f": {found['reason']}" * (found["reason"] not in ("", found["state"]))
     ]
     lines += [f"  | {line}" for line in found["lines"]]
-    lines += [f"  log: {shown(found['log'])}"] if found["log"] else []
+    lines += [f"  log: {shown(found['log'])}"] if found["log"] and os.path.exists(found["log"]) else []
     lines += [f"  to run it again by hand: {found['rerun']}"] if found["rerun"] else []
     return printable("\n".join(lines))
 

@@ -242,6 +242,12 @@ def test_an_exported_sweep_runs_by_itself_and_its_work_is_adopted(project):
     assert len(calls(project)) == 3
 
 
+def test_an_export_keeps_the_overrides_of_executor_and_run_directory(project):
+    project.write("exported.yaml", mmpt(project, "--export", "run_dir=mine").stdout)
+    assert project.cli("exported.yaml").exit_code == 0
+    assert project.exists("mine/attempts") and len(calls(project)) == 3
+
+
 def test_single_tasks_and_scripts_run_as_they_are(project):
     text = "# mine\nname: \"a b's $x\"\nfairseq: {checkpoint: {save_dir: 'out/${name}'}, common: {fp16: false}}\n"
     project.write("one.yaml", text)

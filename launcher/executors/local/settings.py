@@ -33,6 +33,9 @@ def read_settings(section: Section) -> Settings:
         if key in node:
             fix = 'Add executor=slurm or, in a profile, start the file with "defaults: [slurm, _self_]".'
             raise Refusal(f"this is a key for Slurm, and the executor is local. {fix}", node[key].place)
+    for key in ("inventory", "ssh_config"):
+        if key in node:
+            raise Refusal("this is a key for SSH hosts, and the executor is local. Add executor=ssh.", node[key].place)
     schema.mapping(node, _KEYS)
     busy_mib = read("busy_mib", convert.whole(0))
     return Settings(

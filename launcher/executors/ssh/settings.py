@@ -36,7 +36,7 @@ class Settings(NamedTuple):
 def inventory_of(section: Section, directory: str) -> Inventory:
     place = section.node.get("inventory", section.node).place
     if not (found := section.read("inventory", lambda value: read_inventory(value, directory, place))):
-        raise Refusal("no hosts are named. Add executor.inventory=FILE, or executor.inventory=HOST,HOST.", place)
+        raise Refusal("no hosts are named. Add executor.inventory=FILE, or executor.inventory=HOST,HOST.")
     return found
 
 

@@ -105,4 +105,10 @@ def test_mistakes_are_refused_with_their_place(tmp_path, text, said):
 def test_bad_settings_are_refused(project, words, said):
     project.sweep(run="true")
     outcome = project.launch("executor=ssh", *words)
-    assert outcome.exit_code == 2 and said in outcome.text
+    assert outcome.exit_code == 2 and said in outcome.text and "ssh.yaml" not in outcome.text
+
+
+def test_an_inventory_without_the_ssh_executor_is_refused(project):
+    project.sweep(run="true")
+    for word in ("executor.inventory=a", "+executor.inventory=a"):
+        assert "executor=ssh" in project.launch(word).stderr

@@ -39,6 +39,7 @@ def test_a_killed_launcher_loses_nothing(project, hosts):
     a, launcher = begin(project, hosts)
     launcher.kill()
     assert project.status()["job"]["reason"] == "on a"
+    assert "job  on a  " in project.cli("status", "runs/s").stdout
     follower = project.start("logs", "runs/s", "job", "-f", sweep=None)
     wait_for(lambda: "early" in follower.text)
     launcher = project.start(*hosts.overrides)
@@ -55,6 +56,8 @@ def test_finished_work_waits_on_its_host_until_it_is_fetched_whole(project, host
     a.write("go")
     wait_for(lambda: has_ended(a))
     assert "has finished" in project.status()["job"]["reason"]
+    for words in (["status", "runs/s", "--watch"], ["why", "runs/s", "job"]):
+        assert "a launch fetches its outputs" in project.cli(*words).stdout
     assert "early" in project.cli("logs", "runs/s", "job", "-f").stdout
     assert "cancelled 0 jobs" in project.cli("cancel", "runs/s", "--force").text
     assert "executor=ssh" in project.launch().stderr
@@ -78,6 +81,8 @@ def test_a_job_that_may_be_alive_is_not_started_again_until_it_is_given_up(proje
     b.write("go")
     assert project.launch(*hosts.overrides, "executor.reconnect=1s").exit_code == 1
     assert "cannot be reached" in project.status()["job"]["reason"]
+    assert "cannot be reached" in project.cli("why", "runs/s", "job").stdout
+    assert "not been started" not in project.cli("logs", "runs/s", "job").text
     assert project.cli("cancel", "runs/s").exit_code == 1
     assert not b.exists("ran")
     assert project.cli("cancel", "runs/s", "--force").exit_code == 0
@@ -121,7 +126,8 @@ def test_bad_hosts_fail_only_their_own_jobs(project, hosts):
           own: {over: [{h: "${hosts:}"}], host: "${h}", run: "true"}
           any: {over: [{n: [1, 2, 3]}], run: "true"}
     """)
-    assert project.launch(*hosts.overrides).exit_code == 1
+    outcome = project.launch(*hosts.overrides)
+    assert outcome.exit_code == 1 and "own_down.log" not in outcome.text  # there is none
     failed = {name: job["reason"] for name, job in project.status().items() if job["state"] != "done"}
     assert failed.keys() == {"own_down", "own_impostor"}
     assert "refused" in failed["own_down"] and "host key has changed" in failed["own_impostor"]

@@ -1,18 +1,22 @@
 """10,000 jobs in three stages, beside Snakemake with its faster, greedy scheduler."""
 
 import shutil
+import sys
 from pathlib import Path
 
 from benchmarks import studies
 from benchmarks.measure import LAUNCHER, Rows, fresh, medians, timed
 
 SNAKEMAKE = ["snakemake", "--cores", "4", "--scheduler", "greedy"]
+# Snakemake gets its records from --touch, which is not timed, and would pause for 0.1 s after each job.
+UNPAUSED = "import snakemake.cli, snakemake.executors.touch as t; t.Executor.SLEEPING_TIME = 0; snakemake.cli.main()"
 
 
 def measure(scratch: Path, repeats: int) -> Rows:
     new, done = (fresh(scratch / name, studies.three_stages(10_000)) for name in ("new", "done"))
     timed([LAUNCHER, "s.yaml", "executor.cpus=4"], done)
-    timed([*SNAKEMAKE, "--touch", "--forceall"], theirs := shutil.copytree(done, scratch / "theirs"))  # for its records
+    theirs = shutil.copytree(done, scratch / "theirs")
+    timed([sys.executable, "-c", UNPAUSED, *SNAKEMAKE[1:], "--touch", "--forceall"], theirs)
     took = medians(
         {
             "plan": lambda: timed([LAUNCHER, "plan", "s.yaml"], new),

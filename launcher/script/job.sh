@@ -29,8 +29,9 @@ _escape() { _json=${1//\\/\\\\}; _json=${_json//\"/\\\"}; _json=${_json//[[:cntr
 _started() {
     local stat='' fields
     { read -r stat <"/proc/$1/stat"; } 2>/dev/null
+    while [[ $stat == *') '* ]]; do stat=${stat#*) }; done # ten times as fast as ##
     # shellcheck disable=SC2206  # numbers, and one letter
-    fields=(${stat##*) })
+    fields=($stat)
     _ticks=${fields[19]:-0} _cpu_cs=$((fields[13] + fields[14]))
 }
 

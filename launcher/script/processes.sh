@@ -6,12 +6,12 @@
 
 # Finds the live processes: those in the group, and those that left it but carry the mark.
 _find_processes() {
-    local file
+    local file all=(/proc/[0-9]*)
     _pids=()
     while read -r file; do
         file=${file#/proc/}
         _pids[${file%/*}]=${file#*/}
-    done < <(grep -lzsE "^$_marked\$|^[0-9]+ \(.*\) [^Z] [0-9]+ ${_child:-none} " /proc/[0-9]*/{environ,stat})
+    done < <(LC_ALL=C exec grep -lzsE "^$_marked\$|^[0-9]+ \(.*\) [^Z] [0-9]+ ${_child:-none} " "${all[@]/%//environ}" "${all[@]/%//stat}")
     ((${#_pids[@]}))
 }
 

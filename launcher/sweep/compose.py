@@ -2,24 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-import warnings
-from collections.abc import Iterator
-
-from hydra import version
-from hydra._internal.defaults_list import create_defaults_list
-from hydra.core.object_type import ObjectType
-from hydra.core.override_parser.types import Override as HydraOverride
-from hydra.core.override_parser.types import OverrideType, ValueType
-from hydra.errors import HydraException, MissingConfigException
-from omegaconf.errors import OmegaConfBaseException
 
 from launcher.errors import NoSweep, Place, Refusal, listing, notice, suggest
 from launcher.files.packaged import packaged
 from launcher.files.text import read_text, shown
-from launcher.files.yamltree import Items, Mapping, Node, Scalar, from_data, merge, scalars
+from launcher.files.yamltree import Mapping, Node, Scalar, from_data, merge, scalars
 from launcher.sweep import overriding
 from launcher.sweep.overrides import Override, Swept
 from launcher.sweep.request import Request
@@ -29,14 +18,12 @@ from launcher.sweep.study import Study
 _PRIMARY = "config"
 _OWN_PRIMARY = "launcher-config"  # the packaged one, by a name that no user's file hides
 _GIVEN_FILE = "_file_.yaml"  # its own name might mean something to Hydra
-_TYPES = {"": OverrideType.CHANGE, "+": OverrideType.ADD, "~": OverrideType.DEL}
 
 
 def compose_with(request: Request, overrides: list[Override]) -> Study:
     """`overrides` are the request's, parsed."""
-    with _hydra_1_3():
-        composer = _Composer(request, overrides)
-        config, rest = composer.compose()
+    composer = _Composer(request, overrides)
+    config, rest = composer.compose()
     edits = overriding.Edits(config, composer.groups())
     for override in rest:
         edits.apply(override)
@@ -44,20 +31,6 @@ def compose_with(request: Request, overrides: list[Override]) -> Study:
     study.added, study.overridden = edits.added, edits.overridden
     study.write_out_picks()
     return study
-
-
-@contextlib.contextmanager
-def _hydra_1_3() -> Iterator[None]:
-    """Hydra keeps its version base in a global, which a calling program may have set."""
-    base = version.VersionBase.instance()
-    before = base.version_base
-    base.setbase(version._get_version("1.3"))
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        base.version_base = before
 
 
 class _Composer:
@@ -87,7 +60,7 @@ class _Composer:
         self.name = ""
 
     def groups(self) -> list[str]:
-        return sorted({*self.repository.get_group_options("", ObjectType.GROUP), "sweep"})
+        return sorted({*self.repository.groups(), "sweep"})
 
     def compose(self) -> tuple[Mapping, list[Override]]:
         """The composed config, and the overrides that did not choose a config."""
@@ -104,7 +77,7 @@ class _Composer:
             typo = next((o for o in self.overrides if o.prefix == "+"), None)
             if typo and suggest(typo.key, ["sweep"]).startswith("Did"):
                 raise Refusal(f'no config group is named "{typo.key}". Did you mean "sweep"?', typo.place)
-            options = listing(self.repository.get_group_options("sweep"), 20)
+            options = listing(self.repository.options("sweep"), 20)
             raise NoSweep(
                 f"no sweep is named. Give +sweep=NAME, a FILE.yaml or a run directory. The sweeps are: {options}."
             )
@@ -119,7 +92,7 @@ class _Composer:
 
     def _chooses_config(self, override: Override) -> bool:
         group = override.key.partition("@")[0]
-        is_group = "." not in group and self.repository.group_exists(group)
+        is_group = "." not in group and self.repository.is_group(group)
         return is_group and not isinstance(override.value, Mapping) and override.prefix != "++"
 
     def _primary(self) -> str:
@@ -130,6 +103,7 @@ class _Composer:
             self._defaults(_PRIMARY, [], skip_missing=False)
         except Refusal as refusal:
             file = self.repository.file(_PRIMARY)
+            assert file is not None  # the packaged one, at least
             if re.search(r"^( *- +)?(run_dir|executor|sweep) *:", read_text(file), re.M):
                 return _PRIMARY
             try:
@@ -156,11 +130,11 @@ class _Composer:
                 wanted[key] = wanted[key]._replace(prefix="" if key in listed else "+")
         ordered = sorted(wanted.values(), key=lambda override: override.key != "executor")
         files, known = self._defaults(primary, ordered, skip_missing=skip_missing)
-        if "executor" not in listed and "executor" in self.repository.tree(primary):
+        if "executor" not in listed and "executor" in self.repository.load(primary).tree:
             files.sort(key=lambda file: file[1] != "executor")  # the user's settings go over the group's
-        config: Node = Mapping(self.repository.tree(primary).place)
+        config: Node = Mapping(self.repository.load(primary).tree.place)
         for path, package in files:
-            tree = self.repository.tree(path)
+            tree = self.repository.load(path).tree
             for key in reversed(package.split(".")) if package else ():
                 tree = Mapping(tree.place, {key: tree})
             config = merge(config, tree)
@@ -173,41 +147,34 @@ class _Composer:
     def _defaults(
         self, primary: str, choices: list[Override], *, skip_missing: bool = False
     ) -> tuple[list[tuple[str, str]], dict[str, str | None]]:
-        """Hydra's verdict: each config with its package, in order, and the choice made in each group."""
-        try:
-            found = create_defaults_list(
-                self.repository, primary, list(map(self._for_hydra, choices)), False, skip_missing
-            )
-        except RecursionError:
-            raise Refusal(
-                "the defaults lists include one another. Break the cycle.", self.repository.last_read
-            ) from None
-        except (HydraException, OmegaConfBaseException, ValueError, AssertionError) as error:
-            raise self._explain(error) from error
-        files = [(entry.config_path or "", entry.package or "") for entry in found.defaults]
-        return files, found.overrides.known_choices
+        """Each config with its package, in order, and the choice made in each group."""
+        if plain := plain_defaults(self.repository, primary, choices):
+            return plain
+        from launcher.sweep.defaults import resolve
 
-    def _for_hydra(self, override: Override) -> HydraOverride:
-        group, _, package = override.key.partition("@")
-        if override.several:
-            if override.glob:
-                names = override.glob.filter(self.repository.get_group_options(group))
-                override = override._replace(value=Items(override.place, (Scalar(n, override.place) for n in names)))
-            raise Swept(override, "name one sweep." if group == "sweep" else f"choose one config of the group {group}.")
-        names = [leaf.text for leaf in scalars(override.value)] if override.value is not None else []
-        for name in names if override.prefix != "~" else ():
-            if not self.repository.config_exists(f"{group}/{name}"):
-                advice = suggest(name, self.repository.get_group_options(group))
-                raise Refusal(f"there is no conf/{group}/{name}.yaml. {advice}", override.place)
-        value = names[0] if isinstance(override.value, Scalar) else names or None
-        return HydraOverride(_TYPES[override.prefix], group, ValueType.ELEMENT, value, package or None)
+        return resolve(self.repository, primary, choices, skip_missing=skip_missing)
 
-    def _explain(self, error: Exception) -> Refusal:
-        message = str(error).split("Config search path")[0].strip()
-        inside = re.match(r"In '?([^':]+)'?: ", message)
-        place = (inside and self.repository.defaults_place(inside[1])) or self.repository.last_read
-        if isinstance(error, MissingConfigException) and error.missing_cfg_file:
-            group, _, name = error.missing_cfg_file.rpartition("/")
-            advice = suggest(name, self.repository.get_group_options(group))
-            return Refusal(f'there is no config "{error.missing_cfg_file}". {advice}', place)
-        return Refusal(" ".join(message[inside.end() if inside else 0 :].split()), place)
+
+def plain_defaults(
+    repository: Repository, primary: str, choices: list[Override]
+) -> tuple[list[tuple[str, str]], dict[str, str | None]] | None:
+    """Hydra's answer where it has nothing to work out. To import it takes as long as the rest of a short command."""
+    config = repository.load(primary)
+    if config.package or config.defaults != [{"executor": "local"}, "_self_"]:
+        return None
+    chosen: dict[str, str | None] = {"executor": "local"}
+    for choice in choices:
+        if (choice.prefix, choice.key) not in (("", "executor"), ("+", "sweep")) or not isinstance(
+            choice.value, Scalar
+        ):
+            return None
+        chosen[choice.key] = choice.value.text
+    files = []
+    for group, name in chosen.items():
+        if not (re.fullmatch(r"\w[\w.-]*", name or "") and repository.file(path := f"{group}/{name}")):
+            return None
+        config = repository.load(path)
+        if config.defaults or config.package not in (None, "_global_"):
+            return None
+        files.append((path, "" if config.package else group))
+    return [files[0], (primary, ""), *files[1:]], chosen

@@ -1,27 +1,18 @@
-"""Parse one override with Hydra's grammar, keeping its values as typed."""
+"""One override, with its values as typed."""
 
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple
-
-from hydra.core.override_parser import types
-from hydra.core.override_parser.overrides_parser import create_functions
-from hydra.core.override_parser.overrides_visitor import HydraErrorListener, HydraOverrideVisitor
-from hydra.errors import HydraException
-from hydra.grammar.gen.OverrideLexer import CommonTokenStream, InputStream, OverrideLexer  # type: ignore
-from hydra.grammar.gen.OverrideParser import OverrideParser
+from typing import TYPE_CHECKING, NamedTuple
 
 from launcher.errors import Place, Refusal
-from launcher.files.yamltree import MAX_DEPTH, Items, Mapping, Node, Scalar, scalars
-from launcher.sweep.resolvers import number_range
-from launcher.sweep.values import label
+from launcher.files.yamltree import MAX_DEPTH, Node, Scalar
+
+if TYPE_CHECKING:
+    from hydra.core.override_parser.types import Glob
 
 _SHAPE = re.compile(r"(\+\+|\+|~|)([^=]+)(?:=(.*))?", re.S)
-_STRUCTURE = re.compile(r"""[\[{'"]|(choice|range|glob|interval|sort|shuffle|tag|int|str|bool|float)\(""")
-# Hydra's lexer takes these only in quotes. They mean nothing to its grammar, so they pass in disguise.
-_FOREIGN = re.compile(r"[^ -~\t]|[~#;&!<>^`]|Z(?=q0)")
-_DISGUISED = re.compile(r"Zq0((?:0[0-9a-f]|10)[0-9a-f]{4})qZ")
+STRUCTURE = re.compile(r"""[\[{'"]|(choice|range|glob|interval|sort|shuffle|tag|int|str|bool|float)\(""")
 
 
 class Override(NamedTuple):
@@ -30,7 +21,7 @@ class Override(NamedTuple):
     value: Node | None
     place: Place
     several: bool = False  # the value lists choices, as in a,b or range(5)
-    glob: types.Glob | None = None
+    glob: Glob | None = None
 
 
 class Swept(Refusal):
@@ -53,95 +44,10 @@ def parse_override(word: str) -> Override:
         raise Refusal(f"the key is nested more than {MAX_DEPTH} deep. Flatten it.", place)
     if text is None:
         return Override(prefix, key, None, place)
-    if not re.search(r"""[,\\]|^\s|\s$""", text) and not _STRUCTURE.match(text):
+    if not re.search(r"""[,\\]|^\s|\s$""", text) and not STRUCTURE.match(text):
         return Override(prefix, key, Scalar(text, place, quoted=not text), place)
-    try:
-        parsed = _parse(text, place)
-    except (HydraException, RecursionError) as error:
-        if _STRUCTURE.match(text) or text.rstrip().endswith(","):
-            raise Refusal(
-                f"the value does not follow Hydra's grammar ({_reveal(str(error))[:200]}). Write a list as [a,b]; "
-                f"for plain text, put quotes inside the shell's quotes: \"{key}='...'\".",
-                place,
-            ) from None
-        return Override(prefix, key, Scalar(text, place), place)
-    except Refusal as refusal:
-        raise refusal.at(place) from None
-    if isinstance(parsed, types.Glob):
-        include, exclude = (
-            [leaf.text for leaf in scalars(_node(patterns, place))] for patterns in (parsed.include, parsed.exclude)
-        )
-        return Override(prefix, key, Items(place), place, several=True, glob=types.Glob(include, exclude))
-    if isinstance(parsed, types.ChoiceSweep):
-        return Override(prefix, key, _node(parsed.list, place), place, several=True)
-    return Override(prefix, key, _node(parsed, place), place)
+    if re.fullmatch(r"'[^'\\]*'", text):
+        return Override(prefix, key, Scalar(text[1:-1], place, quoted=True), place)
+    from launcher.sweep.grammar import parse  # it imports Hydra, which is slow
 
-
-def _parse(text: str, place: Place) -> Any:
-    depth = 0
-    for character in text:
-        depth += (character in "[{(") - (character in "]})")
-        if depth > MAX_DEPTH:
-            raise HydraException("it is nested too deeply")
-    disguised = _FOREIGN.sub(lambda found: f"Zq0{ord(found[0]):06x}qZ", text)
-    lexer = OverrideLexer(InputStream(f"key={disguised}"))
-    parser = OverrideParser(CommonTokenStream(lexer))
-    for recognizer in (lexer, parser):
-        recognizer.removeErrorListeners()
-        recognizer.addErrorListener(HydraErrorListener())
-    return _Visitor(place).visit(parser.override())._value  # type: ignore[no-untyped-call]
-
-
-def _reveal(text: str) -> str:
-    return _DISGUISED.sub(lambda found: chr(int(found[1], 16)), text)
-
-
-class _AsTyped(str):
-    """Unquoted text, which Hydra would have turned into a number or a boolean."""
-
-
-class _Visitor(HydraOverrideVisitor):
-    def __init__(self, place: Place) -> None:
-        super().__init__(create_functions())
-        self.place = place
-        self.converting = False
-
-    def visitPrimitive(self, ctx: Any) -> Any:
-        found = super().visitPrimitive(ctx)
-        if self.converting or isinstance(found, str | types.QuotedString):
-            return found
-        return _AsTyped(ctx.getText().strip())
-
-    def visitFunction(self, ctx: Any) -> Any:
-        name, before = ctx.getChild(0).getText(), self.converting
-        if name == "range" and not ctx.argName() and 1 <= len(ctx.element()) <= 3:
-            return _choices([element.getText().strip() for element in ctx.element()], before)
-        self.converting = before or name not in ("choice", "tag", "shuffle")
-        try:
-            found = super().visitFunction(ctx)
-        finally:
-            self.converting = before
-        if isinstance(found, types.RangeSweep):
-            return _choices([str(bound) for bound in (found.start, found.stop, found.step)], before)
-        return types.QuotedString(found, types.Quote.single) if name == "str" and isinstance(found, str) else found
-
-
-def _choices(bounds: list[str], as_numbers: bool) -> types.ChoiceSweep:
-    """Hydra's own float ranges can include their end."""
-    texts = map(label, number_range(bounds))
-    return types.ChoiceSweep(list=[(float(t) if "." in t else int(t)) if as_numbers else t for t in texts])
-
-
-def _node(value: Any, place: Place) -> Node:
-    if isinstance(value, types.QuotedString):
-        return Scalar(_reveal(value.text), place, quoted=True)
-    if isinstance(value, list):
-        return Items(place, (_node(item, place) for item in value))
-    if isinstance(value, dict):
-        return Mapping(place, {_reveal(str(key)): _node(item, place) for key, item in value.items()})
-    if isinstance(value, types.Sweep | types.Glob):
-        raise Refusal("these values cannot be listed. Write them out, or use range(START,STOP,STEP).", place)
-    return Scalar(
-        "null" if value is None else _reveal(str(value).lower() if isinstance(value, bool) else str(value)),
-        place,
-    )
+    return parse(prefix, key, text, place)

@@ -1,20 +1,10 @@
-"""Config files as Hydra sees them.
-
-Hydra works out which files make up the config, in which order and at which package. It is shown only
-each file's header and defaults list: OmegaConf would lose the text and the line of every other value.
-"""
+"""Config files: where they are found, and their headers, defaults lists and values."""
 
 from __future__ import annotations
 
 import os
 import re
-from typing import Any
-
-from hydra._internal.config_repository import ConfigRepository
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra.core.object_type import ObjectType
-from hydra.plugins.config_source import ConfigResult
-from omegaconf import OmegaConf
+from typing import Any, NamedTuple
 
 from launcher.errors import Place, Refusal
 from launcher.files.text import read_text, shown
@@ -27,14 +17,18 @@ SUFFIXES = (".yaml", ".yml")
 _PACKAGE_HEADER = re.compile(r"\s*#\s*@package\s+(\S+)\s*")
 
 
-class Source(FileConfigSource):
+class Config(NamedTuple):
+    tree: Mapping
+    package: str | None
+    defaults: list[Any]
+    defaults_place: Place
+
+
+class Source:
     """One directory of configs. `extra` maps further config names to files anywhere."""
 
     def __init__(self, directory: str, extra: dict[str, str] | None = None) -> None:
-        super().__init__("launcher", f"file://{directory}")
-        self.extra = extra or {}
-        self.trees: dict[str, Mapping] = {}
-        self.defaults_places: dict[str, Place] = {}
+        self.path, self.extra = directory, extra or {}
 
     def file(self, config_path: str) -> str | None:
         if config_path in self.extra:
@@ -46,28 +40,8 @@ class Source(FileConfigSource):
             raise Refusal(f"{shown(found[1])} has the same name. Keep one of them.", Place(shown(found[0])))
         return os.path.normpath(found[0]) if found else None
 
-    def is_config(self, config_path: str) -> bool:
-        return self.file(config_path) is not None
-
-    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        names = super().list(config_path, results_filter) if self.is_group(config_path) else []
-        return [name.removesuffix(".yml") for name in names]
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        file = self.file(config_path)
-        assert file is not None
-        text = read_text(file, MAX_CONFIG_BYTES)
-        tree = parse_yaml(text, shown(file))
-        if not isinstance(tree, Mapping):
-            raise Refusal("a config file must hold a mapping. Start it with a key, such as stages:.", tree.place)
-        defaults = tree.pop("defaults", None)
-        self.trees[config_path] = tree
-        self.defaults_places[config_path] = tree.place if defaults is None else defaults.place
-        config = OmegaConf.create({"defaults": _defaults_list(defaults)})
-        # A whole config, as `--cfg job` prints it, needs no header.
-        is_whole = config_path.startswith("sweep/") and isinstance(tree.get("sweep"), Mapping) and "stages" not in tree
-        package = _package(text) or ("_global_" if is_whole else None)
-        return ConfigResult(self.provider, self.full_path(), config, {"package": package})
+    def folder(self, group: str) -> str | None:
+        return path if os.path.isdir(path := os.path.join(self.path, group)) else None
 
 
 class Neighbours(Source):
@@ -77,40 +51,53 @@ class Neighbours(Source):
         group, _, rest = config_path.partition("/")
         return super().file(rest) if group == "sweep" else None
 
-    def is_group(self, config_path: str) -> bool:
-        group, _, rest = config_path.partition("/")
-        return group == "sweep" and super().is_group(rest)
-
-    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        if not self.is_group(config_path):
-            return []
-        names = os.listdir(os.path.join(self.path, config_path.partition("/")[2]))
-        return [os.path.splitext(name)[0] for name in names if name.endswith(SUFFIXES)]
+    def folder(self, group: str) -> str | None:
+        top, _, rest = group.partition("/")
+        return super().folder(rest) if top == "sweep" else None
 
 
-class Repository(ConfigRepository):
+class Repository:
+    """Of two sources with the same config, the first wins."""
+
     def __init__(self, sources: list[Source]) -> None:
-        self.sources = list(sources)
-        self._ours = sources
-        self._loaded: dict[str, ConfigResult | None] = {}
-        self.last_read: Place | None = None  # the likeliest home of an error that Hydra does not place
+        self._sources = sources
+        self.loaded: dict[str, Config] = {}
 
-    def load_config(self, config_path: str) -> ConfigResult | None:
-        if config_path not in self._loaded:
-            try:
-                self._loaded[config_path] = super().load_config(config_path)
-            finally:
-                self.last_read = self.defaults_place(config_path) or self.last_read
-        return self._loaded[config_path]
+    def file(self, config_path: str) -> str | None:
+        return next((file for source in self._sources if (file := source.file(config_path))), None)
 
-    def file(self, config_path: str) -> str:
-        return next(file for source in self._ours if (file := source.file(config_path)))
+    def is_group(self, group: str) -> bool:
+        return any(source.folder(group) for source in self._sources)
 
-    def tree(self, config_path: str) -> Mapping:
-        return next(source.trees[config_path] for source in self._ours if config_path in source.trees)
+    def groups(self) -> list[str]:
+        return sorted({name for name, path in self._entries("") if os.path.isdir(path) and name != "__pycache__"})
 
-    def defaults_place(self, config_path: str) -> Place | None:
-        return next((s.defaults_places[config_path] for s in self._ours if config_path in s.trees), None)
+    def options(self, group: str) -> list[str]:
+        files = (name for name, path in self._entries(group) if name.endswith(SUFFIXES) and os.path.isfile(path))
+        return sorted({os.path.splitext(name)[0] for name in files})
+
+    def _entries(self, group: str) -> list[tuple[str, str]]:
+        folders = [folder for source in self._sources if (folder := source.folder(group))]
+        return [(name, os.path.join(folder, name)) for folder in folders for name in os.listdir(folder)]
+
+    def load(self, config_path: str) -> Config:
+        if config_path not in self.loaded:
+            file = self.file(config_path)
+            assert file is not None
+            self.loaded[config_path] = _read(config_path, file)
+        return self.loaded[config_path]
+
+
+def _read(config_path: str, file: str) -> Config:
+    text = read_text(file, MAX_CONFIG_BYTES)
+    tree = parse_yaml(text, shown(file))
+    if not isinstance(tree, Mapping):
+        raise Refusal("a config file must hold a mapping. Start it with a key, such as stages:.", tree.place)
+    defaults = tree.pop("defaults", None)
+    # A whole config, as `--cfg job` prints it, needs no header.
+    is_whole = config_path.startswith("sweep/") and isinstance(tree.get("sweep"), Mapping) and "stages" not in tree
+    package = _package(text) or ("_global_" if is_whole else None)
+    return Config(tree, package, _defaults_list(defaults), tree.place if defaults is None else defaults.place)
 
 
 def _package(text: str) -> str | None:

@@ -69,6 +69,9 @@ class Sharing:
         elif found is Room.LEASED and others:
             holders = listing(f"{user_name(entry.user)} (pid {entry.pid})" for entry in others)
             self.obstacles[name] = Obstacle(f"leased {others[0].owner}", f"is leased to a job of {holders}")
+        elif found is Room.LEASED and not all(os.path.exists(f"/proc/{entry.pid}") for entry in held):
+            # No message will say when that ends, so it must be looked for like other people's use.
+            self.obstacles[name] = Obstacle("left", "is held by a process that an ended job left behind")
         elif found < Room.LEASED and (ahead := next(filter(self._is_ahead, entries), None)):
             who = f"{user_name(ahead.user)} (pid {ahead.pid})"
             self.obstacles[name] = Obstacle(f"ahead {ahead.owner}", f"goes first to a launcher of {who}")

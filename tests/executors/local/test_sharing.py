@@ -119,6 +119,20 @@ def test_a_lease_outlives_its_launcher_and_ends_with_its_job(project, gpus, ledg
     assert ledger.read() == []
 
 
+def test_a_lease_that_outlasts_our_own_job_is_waited_for(project, gpus, ledger):
+    gpus("gpu")
+    project.write("daemon", f"touch escaped; {hold()}")
+    leave_one = "setsid env -i PATH=$PATH bash daemon & until [ -e escaped ]; do sleep 0.02; done"
+    stages = {"a": {"run": leave_one}, "b": {"after": "a", "run": "true"}}
+    project.sweep({"common": {"resources": {"gpus": 1}}, "stages": stages})
+    launcher = project.start()
+    try:
+        wait_for(lambda: "GPU 0 is held by a process that an ended job left behind" in launcher.text, 15)
+    finally:
+        project.write("go")
+    assert launcher.wait().exit_code == 0
+
+
 def test_launchers_take_turns_and_a_large_job_gets_its_own(project, gpus, ledger):
     gpus("gpu", "gpu")
     jobs(project, "small", 6)

@@ -6,12 +6,13 @@
 
 # Finds the live processes: those in the group, and those that left it but carry the mark.
 _find_processes() {
-    local file all=(/proc/[0-9]*)
+    local file all=(/proc/[0-9]*) stats=()
+    if [[ $_child ]] && kill -0 -- "-$_child" 2>/dev/null; then stats=("${all[@]/%//stat}"); fi
     _pids=()
     while read -r file; do
         file=${file#/proc/}
         _pids[${file%/*}]=${file#*/}
-    done < <(LC_ALL=C exec grep -lzsE "^$_marked\$|^[0-9]+ \(.*\) [^Z] [0-9]+ ${_child:-none} " "${all[@]/%//environ}" "${all[@]/%//stat}")
+    done < <(LC_ALL=C exec grep -lzsE "^$_marked\$|^[0-9]+ \(.*\) [^Z] [0-9]+ ${_child:-none} " "${all[@]/%//environ}" "${stats[@]}")
     ((${#_pids[@]}))
 }
 

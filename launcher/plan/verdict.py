@@ -115,8 +115,8 @@ class _Judge:
 
     def verdict(self, job: Job) -> Verdict:
         record = self.records.get(job.id)
-        record = None if record and record.blank else record
         last = record.last if record else None
+        record = None if record and not last and record.blank else record
         source = None
         for parent in job.sources:
             if parent in self.stirred or self.moving(parent):

@@ -79,7 +79,8 @@ class History:
 
     def add(self, attempt: Attempt) -> None:
         record = self.record(attempt.job)
-        attempt.bases[1:] = [basis for launch, basis in record.kept if launch == attempt.launch and attempt.bases]
+        if record.kept and attempt.bases:
+            attempt.bases[1:] = [basis for launch, basis in record.kept if launch == attempt.launch]
         record.attempts[attempt.number] = attempt
         self.has_placements |= attempt.placement is not None
 

@@ -166,7 +166,7 @@ def whole_lines(data: bytes) -> list[dict[str, Any]]:
             entry, end = _decode(line)
         except ValueError:
             continue
-        if isinstance(entry, dict) and not line[end:].strip():
+        if isinstance(entry, dict) and (end == len(line) or line[end:].isspace()):
             entries.append(entry)
     return entries
 
@@ -187,7 +187,7 @@ def attempt_of(job_id: str, number: int, entries: list[dict[str, Any]]) -> Attem
             attempt.bases.append(Basis.read(entry))
             attempt.process = Process(entry["host"], entry["boot"], entry["pid"], entry["pid_start"])
             attempt.node = entry.get("node") or entry["host"]
-            attempt.gpus = tuple(filter(None, entry["gpus"].split(",")))
+            attempt.gpus = tuple(filter(None, entry["gpus"].split(","))) if entry["gpus"] else ()
             attempt.slurm_id, attempt.on_slurm = entry.get("slurm_id") or None, bool(entry.get("slurm_id"))
             attempt.allocation, attempt.user = entry.get("allocation") or None, entry.get("user", 0)
         elif entry.get("event") == "end" and (attempt.bases or entry["outcome"] != "success"):

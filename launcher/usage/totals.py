@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import statistics
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -13,13 +12,18 @@ from launcher.plan.job import ALL_CPUS, Job
 from launcher.rundir.history import History
 from launcher.rundir.records import Attempt, read_lines
 
+
+def _mean(values: list[float]) -> float:
+    return sum(values) / len(values)
+
+
 # Each column of an attempt's use, the readings that it comes from, and how they are reduced.
 _REDUCED = {
     "mem_peak_mib": ("mem_peak_mib", max),
     "gpu_mem_peak_mib": ("gpu_job_mem", max),
-    "gpu_utilisation": ("gpu_usage", statistics.fmean),
+    "gpu_utilisation": ("gpu_usage", _mean),
     "gpu_temperature": ("gpu_temperature", max),
-    "gpu_power_w": ("gpu_power", statistics.fmean),
+    "gpu_power_w": ("gpu_power", _mean),
     "gpu_corrected_ecc": ("gpu_corrected_ecc", max),
     "gpu_uncorrected_ecc": ("gpu_uncorrected_ecc", max),
 }
@@ -47,10 +51,10 @@ class Span(NamedTuple):
         return self.attempt.outcome in ("failed", "timeout", "vanished")
 
 
-def spans(jobs: Iterable[Job], history: History) -> Iterator[Span]:
+def spans(jobs: Iterable[Job], history: History, *, skip_cpu: bool = False) -> Iterator[Span]:
     for job in jobs:
         for attempt in history.records[job.id].attempts.values() if job.id in history.records else ():
-            if attempt.started:
+            if attempt.started and (attempt.gpus or attempt.on_slurm or not skip_cpu):
                 yield Span(job, attempt, attempt.started, max(attempt.started, _end(attempt, history)))
 
 
@@ -124,7 +128,7 @@ def _stage(name: str, rows: list[tuple[Span, dict[str, Any]]]) -> dict[str, Any]
             "cpus": sum(row["cpu_s"] for row in timed) / wall_s if wall_s else None,
             "mem_mib": _most(row["mem_peak_mib"] for row in used),
             "gpu_mem_mib": _most(row["gpu_mem_peak_mib"] for row in used),
-            "gpu_utilisation": statistics.fmean(busy) if busy else None,
+            "gpu_utilisation": _mean(busy) if busy else None,
         },
     }
 

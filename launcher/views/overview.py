@@ -5,11 +5,10 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from launcher.errors import count, listing
 from launcher.files.text import shown
-from launcher.inquiry.forecast import Forecast, forecast
 from launcher.inquiry.situation import Situation
 from launcher.launch.picture import Standing
 from launcher.rundir.finishes import finish_failure
@@ -19,6 +18,9 @@ from launcher.usage.totals import gpu_hours, spans
 from launcher.views import screen, status
 from launcher.views.screen import Line
 from launcher.views.usage import hours_line
+
+if TYPE_CHECKING:
+    from launcher.inquiry.forecast import Forecast
 
 
 def document(situation: Situation) -> dict[str, Any]:
@@ -31,11 +33,15 @@ def document(situation: Situation) -> dict[str, Any]:
 
 
 def _forecast(situation: Situation) -> Forecast | None:
-    return forecast(situation.standings.values(), situation.history, situation.pool) if situation.under_way else None
+    if not situation.under_way:
+        return None
+    from launcher.inquiry.forecast import forecast
+
+    return forecast(situation.standings.values(), situation.history, situation.pool)
 
 
 def _hours(situation: Situation) -> dict[str, float]:
-    return gpu_hours(spans((standing.job for standing in situation.shown), situation.history))
+    return gpu_hours(spans((standing.job for standing in situation.shown), situation.history, skip_cpu=True))
 
 
 def lines(situation: Situation, rows: int) -> list[Line]:

@@ -1,5 +1,6 @@
 """Many jobs that do next to nothing, 4 at a time; and a launcher with nothing to do."""
 
+import os
 import shutil
 import subprocess
 import time
@@ -15,7 +16,8 @@ OURS = [LAUNCHER, "s.yaml", "executor.cpus=4"]
 
 def measure(scratch: Path, repeats: int) -> Rows:
     def on(jobs: int, *command: object) -> float:
-        return timed(command, fresh(scratch, studies.flat(jobs)))
+        # Nothing is deleted in between: ext4 is slow to make files for a while after many were removed.
+        return timed(command, fresh(scratch / os.urandom(4).hex(), studies.flat(jobs)))
 
     trials = {"ours": lambda: on(1000, *OURS), "ninja": lambda: on(1000, "ninja", "-j4")}
     if shutil.which("parallel"):
@@ -27,7 +29,7 @@ def measure(scratch: Path, repeats: int) -> Rows:
     yield "1,000 jobs that touch a file, 4 at a time", f"{took['ours']:.2f} s: {', '.join(peers)}"
     few, many = (1000 * (took[name] - took["one"]) / jobs for name, jobs in (("ours", 999), ("many", 9999)))
     yield "cost per job at 10,000 jobs, over that at 1,000", f"{many / few:.2f}x ({many:.2f} ms, {few:.2f} ms)"
-    yield "an idle launcher with 8 jobs running", f"{_idle(scratch):.2%} of a core"
+    yield "an idle launcher with 8 jobs running", f"{_idle(scratch / 'idle'):.2%} of a core"
 
 
 def _idle(scratch: Path) -> float:

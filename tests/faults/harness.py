@@ -125,9 +125,14 @@ class Round:
 
     def finish(self):
         outcomes = [launcher.wait(self.patience_s) for launcher in self.project.started]
+
+        def is_accepted():
+            outcomes.append(self.project.start(*self.words).wait(self.patience_s))
+            return outcomes[-1].exit_code != 2 or not self._excused(outcomes[-1])
+
         # A launch may attach to an attempt that a fault has already doomed, so it can take a second one.
         for _ in range(3):
-            outcomes.append(self.project.start(*self.words).wait(self.patience_s))
+            wait_for(is_accepted, self.patience_s, pause=1)
             if outcomes[-1].exit_code == 0:
                 break
         else:
@@ -145,7 +150,7 @@ class Round:
         return found
 
     def _excused(self, outcome):
-        # For a moment after a restart, the controller knows of no GPUs.
+        # For some seconds after a restart, the controller refuses jobs, as the nodes have yet to register.
         excuses = [*EXCUSES, *["node configuration is not available"] * self.dealt["restart_the_controller"]]
         return any(excuse in outcome.stderr for excuse in excuses)
 

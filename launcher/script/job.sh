@@ -24,15 +24,11 @@ _say() { printf '[launcher %(%F %T)T] %s\n' -1 "$1"; }
 _clock() { _now=${EPOCHREALTIME/,/.}; [[ $_now ]] || printf -v _now '%(%s)T' -1; }
 _escape() { _json=${1//\\/\\\\}; _json=${_json//\"/\\\"}; _json=${_json//[[:cntrl:]]/ }; }
 
-# Sets _ticks to the start time of process $1, which with the pid names a process for good, and _cpu_cs to
-# the CPU time of its ended children, in hundredths of a second.
+# Sets _ticks to this script's start time, which with the pid names a process for good, and _cpu_cs to the CPU
+# time of its ended children, in hundredths of a second. The process is named bash, so its name is one field.
 _started() {
-    local stat='' fields
-    { read -r stat <"/proc/$1/stat"; } 2>/dev/null
-    while [[ $stat == *') '* ]]; do stat=${stat#*) }; done # ten times as fast as ##
-    # shellcheck disable=SC2206  # numbers, and one letter
-    fields=($stat)
-    _ticks=${fields[19]:-0} _cpu_cs=$((fields[13] + fields[14]))
+    read -ra _stat 2>/dev/null <"/proc/$_self/stat" || _stat=()
+    _ticks=${_stat[21]:-0} _cpu_cs=$((_stat[15] + _stat[16]))
 }
 
 # ---------------------------------------------------------------- parents and outputs
@@ -114,7 +110,7 @@ _stop_listening() {
 _finish() {
     _escape "$3"
     _clock
-    _started "$_self"
+    _started
     printf '{"event":"end","outcome":"%s","exit_code":%s,"reason":"%s","cpu_cs":%s,"time":%s}\n' \
         "$1" "$2" "$_json" "$_cpu_cs" "$_now" >>"$_record" || exit 1
     if [[ $1 == success ]]; then _say "attempt $_attempt: done${3:+, but $3}"; else _say "attempt $_attempt: $3"; fi
@@ -129,18 +125,20 @@ _interrupt() {
 }
 
 _identify_machine() {
+    local stat=''
     _host='' _boot=''
-    { read -r _host </proc/sys/kernel/hostname; read -r _boot </proc/sys/kernel/random/boot_id; } 2>/dev/null
+    { read -r _host </proc/sys/kernel/hostname; read -r _boot </proc/sys/kernel/random/boot_id; read -r stat </proc/1/stat; } 2>/dev/null
     _escape "${_host:-$HOSTNAME}"
-    _started 1
-    _host=$_json _boot=${_boot:-$_json}/$_ticks
+    # shellcheck disable=SC2206  # numbers, and one letter, after a name that may have spaces
+    _stat=(${stat##*) })
+    _host=$_json _boot=${_boot:-$_json}/${_stat[19]:-0}
 }
 
 # Creating the record is exclusive, so no attempt ever runs twice.
 _begin() {
     local format
     [[ $_loaded_by == "$$" ]] || _identify_machine
-    _started "$_self"
+    _started
     _marked=LAUNCHER_MARK_${_self}_$_ticks=1
     _clock
     if [[ ! $_attempt ]]; then
@@ -196,7 +194,7 @@ _run_command() {
         (
             export "${_marked?}"
             _ours=$_ticks
-            sleep "$_limit_s" && _started "$_self" && [[ $_ticks == "$_ours" ]] && kill -ALRM "$_self"
+            sleep "$_limit_s" && _started && [[ $_ticks == "$_ours" ]] && kill -ALRM "$_self"
         ) &
         _timer=$!
         disown "$_timer"

@@ -49,6 +49,6 @@ def measure(scratch: Path, repeats: int) -> Rows:
         f"{ratio:.1f}x faster than a loop over submitit ({took['ours']:.2f} s, {took['loop']:.1f} s)",
     )
     yield (
-        "the same, if each job gets a new submitit executor",
-        f"{took['ours'] / took['unpaused']:.1f}x that loop's time",
+        "the same, beside a new submitit executor for each job",
+        f"the launcher takes {took['ours'] / took['unpaused']:.1f}x that loop's time",
     )

@@ -166,6 +166,7 @@ def play(seed, cluster=None, *, faults=5, environment=None, keep=None):
         project = stack.enter_context(Project(folder, notes=evidence))
         project.env |= environment or {}
         if cluster:
+            wait_for(cluster.takes_jobs, 240, pause=0.5)  # the last round may have ended on a restart
             stack.enter_context(cluster.serving(project))
         game = Round(seed, project, evidence, cluster)
         try:

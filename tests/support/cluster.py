@@ -81,6 +81,10 @@ class Cluster:
     def restart_controller(self):
         subprocess.run([SCRIPT, "restart", self.path], env=self.env, capture_output=True, check=True)
 
+    def takes_jobs(self):
+        words = ["sbatch", "--test-only", "--gres=gpu:2", "--wrap=true"]
+        return not subprocess.run(words, env=self.env, capture_output=True).returncode
+
     def controller_pid(self):
         return int((self.path / "pids/slurmctld").read_text().split()[0])
 
